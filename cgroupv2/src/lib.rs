@@ -1,0 +1,1 @@
+//! Finds, reads, writes and watches pod cgroups.

@@ -1,0 +1,1 @@
+//! Resizes pods from their load.

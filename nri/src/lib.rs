@@ -1,0 +1,1 @@
+//! The plugin side of the container runtime's NRI protocol.

@@ -1,0 +1,1 @@
+//! Chooses CPUs and memory nodes for pods, and says why.

@@ -1,0 +1,1 @@
+//! The kubelet's PodResources protocol.

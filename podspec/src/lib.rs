@@ -1,0 +1,1 @@
+//! Reads what Pods ask for.

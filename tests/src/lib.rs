@@ -1,0 +1,1 @@
+//! Scripted peers, and the end-to-end tests on the lab.

@@ -1,0 +1,1 @@
+//! A plain model of a machine, and sets of CPUs and NUMA nodes.
