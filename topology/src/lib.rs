@@ -1,1 +1,27 @@
-//! A plain model of a machine, and sets of CPUs and NUMA nodes.
+//! A plain, immutable model of a machine, and sets of its CPUs and NUMA nodes.
+//!
+//! hwloc describes the hardware once, at loading; nothing of it outlives that call. Every id is the
+//! operating system's, and may be sparse.
+
+mod list;
+mod machine;
+mod set;
+mod sysfs;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use list::ParseSetError;
+pub use machine::{Core, Machine, MemoryKind, NumaNode, Parts};
+pub use set::{CpuId, CpuSet, ID_LIMIT, Id, IdSet, Ids, NodeId, NodeSet};
+pub use sysfs::{FreeMemory, read_free_memory, read_online};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("not a usable machine: {0}")]
+    Invalid(String),
+    #[error("cannot read {path}: {cause}")]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("{path} is not in the kernel's format")]
+    Unexpected { path: PathBuf },
+}
