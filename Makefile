@@ -1,0 +1,77 @@
+# Each target installs what it needs (see scripts/need). `make` alone lists the targets.
+
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+VERSION := $(shell scripts/version)
+
+NUMAPOD_BIN := $(abspath $(CARGO_TARGET_DIR))/release/numapod
+NUMAPOD_TOOLS := $(abspath $(CARGO_TARGET_DIR))/tools
+PATH := $(NUMAPOD_TOOLS)/bin:$(PATH)
+export CARGO CARGO_TARGET_DIR NUMAPOD_BIN NUMAPOD_TOOLS PATH
+
+IMAGE_ARCHIVE := dist/numapod-image.tar
+LAB_TARGETS := demo e2e e2e-full compare
+
+.PHONY: help build test lint bench image push dist manifests $(LAB_TARGETS)
+# The lab runs one cluster at a time, and apt one installation.
+.NOTPARALLEL:
+
+help:
+	@sed -n 's/^## //p' Makefile
+
+## build       The release binary
+build:
+	@scripts/need toolchain
+	$(CARGO) build --release -p numapod
+
+## test        Every test that needs no VM
+test:
+	@scripts/need toolchain dbus-daemon
+	$(CARGO) test --workspace
+	@scripts/if-available helm scripts/check-chart
+	@scripts/if-available promtool promtool test rules daemonset/tests/alerts.yaml
+
+## lint        rustfmt, clippy, shellcheck, and the dependencies' licences and duplicates
+lint:
+	@scripts/need toolchain shellcheck
+	$(CARGO) fmt --all --check
+	scripts/check-shell
+	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	@scripts/need cargo-deny
+	$(CARGO) fetch --locked
+	$(CARGO) deny --offline check --hide-inclusion-graph licenses bans sources
+
+## bench       The benchmarks
+bench:
+	@scripts/need toolchain
+	$(CARGO) bench --workspace --bench '*'
+
+## image       The container image, as dist/numapod-image.tar
+image: build
+	scripts/image "$(NUMAPOD_BIN)" localhost/numapod:$(VERSION) $(IMAGE_ARCHIVE)
+
+## push        Copy the image to your registry: make push IMAGE=registry.example.com/numapod:TAG
+ifneq ($(filter push,$(MAKECMDGOALS)),)
+ifeq ($(IMAGE),)
+$(error name the destination: make push IMAGE=registry.example.com/numapod:$(VERSION))
+endif
+endif
+push: image
+	@scripts/need skopeo
+	skopeo copy $(SKOPEO_FLAGS) docker-archive:$(IMAGE_ARCHIVE) "docker://$(IMAGE)"
+
+## dist        A tarball of the command line, its completions, the chart and the examples
+dist: build
+	scripts/dist "$(NUMAPOD_BIN)" dist
+
+## manifests   Regenerate daemonset/*.yaml from the chart
+manifests:
+	@scripts/need helm
+	scripts/manifests daemonset
+
+## demo        Boot the lab, then pin and resize a pod on it
+## e2e         The end-to-end tests, on the lab
+## e2e-full    The same with a reboot, cgroupfs, crun and containerd 1.7
+## compare     numapod beside the kubelet's own CPU policies, on the lab
+$(LAB_TARGETS): image
+	tests/lab/$@
