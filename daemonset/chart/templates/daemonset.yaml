@@ -1,0 +1,122 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "numapod.name" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "numapod.labels" (list $ "agent") | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "numapod.selector" (list $ "agent") | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A lock on the node refuses a second agent, so the old one must end first.
+      maxSurge: 0
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- include "numapod.podLabels" (list $ "agent") | nindent 8 }}
+      annotations:
+        # The agent reads its configuration once, so a change must replace the pod.
+        checksum/config: {{ include "numapod.config" . | sha256sum }}
+        {{- include "numapod.podAnnotations" . | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "numapod.name" . }}
+      enableServiceLinks: false
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      {{- range $field := list "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $.Values $field }}
+      {{ $field }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: agent
+          {{- include "numapod.image" . | nindent 10 }}
+          args: [agent, --config, /etc/numapod/config.yaml]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          ports:
+            - name: metrics
+              containerPort: {{ regexFind "[0-9]+$" .Values.metricsAddress }}
+          # The probes are patient: a busy node is the worst time to restart the agent.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Root owns the cgroup files and the sockets, so no capability is needed to use them.
+            runAsUser: 0
+            runAsGroup: 0
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+            {{- range $field := list "appArmorProfile" "seLinuxOptions" }}
+            {{- with get $.Values $field }}
+            {{ $field }}:
+              {{- toYaml . | nindent 14 }}
+            {{- end }}
+            {{- end }}
+          volumeMounts:
+            - {name: config, mountPath: /etc/numapod, readOnly: true}
+            - {name: cgroup, mountPath: /host/cgroup, readOnly: {{ eq .Values.mode "audit" }}}
+            - {name: nri, mountPath: /var/run/nri, readOnly: true}
+            - {name: dbus, mountPath: /run/dbus, readOnly: true}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: run, mountPath: /run/numapod}
+      # Folders, never sockets: a server that restarts makes its socket anew.
+      # NRI and the bus are optional, so a missing folder must not keep the agent from starting.
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "numapod.name" . }}
+        - name: cgroup
+          hostPath:
+            path: {{ .Values.host.cgroupMount | quote }}
+            type: Directory
+        - name: nri
+          hostPath:
+            path: {{ dir .Values.host.nriSocket | quote }}
+            type: DirectoryOrCreate
+        - name: dbus
+          hostPath:
+            path: {{ dir .Values.host.systemBus | quote }}
+            type: DirectoryOrCreate
+        - name: pod-resources
+          hostPath:
+            path: {{ printf "%s/pod-resources" .Values.host.kubeletRoot | clean | quote }}
+            type: Directory
+        - name: run
+          hostPath:
+            path: /run/numapod
+            type: DirectoryOrCreate

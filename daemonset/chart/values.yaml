@@ -1,0 +1,88 @@
+# docs/configuration.md describes every value.
+
+# enforce, audit or release. It has no default, so that nobody enforces by accident.
+mode: ""
+
+# These become the agent's configuration file as they stand.
+reservedCpus: ""
+namespaces:
+  include: []
+  exclude: []
+vmRuntimeClasses: []
+defaults:
+  placement: preferred
+  alignment: best-effort
+  wholeCores: false
+  memory: local
+quota: lift
+reclaim: true
+isolation: cpuset
+metricsAddress: "[::]:9847"
+
+# Where the node keeps these. For a socket, its folder is mounted.
+host:
+  cgroupMount: /sys/fs/cgroup
+  kubeletRoot: /var/lib/kubelet
+  nriSocket: /var/run/nri/nri.sock
+  systemBus: /run/dbus/system_bus_socket
+
+# There is no public image: build one with `make image`, or `make push IMAGE=...`.
+image:
+  repository: localhost/numapod
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - operator: Exists
+priorityClassName: system-node-critical
+maxUnavailable: 1
+# No CPU limit: containers wait for the agent as they start, so it must never be throttled.
+resources:
+  requests:
+    cpu: 50m
+    memory: 64Mi
+  limits:
+    memory: 256Mi
+podLabels: {}
+podAnnotations: {}
+# Runtimes' default AppArmor and SELinux policies keep a container from the system bus and the host's cgroups.
+appArmorProfile:
+  type: Unconfined
+seLinuxOptions:
+  type: spc_t
+
+createNamespace: false
+admissionPolicy:
+  enabled: true
+
+controller:
+  enabled: false
+  prometheusUrl: http://prometheus-operated.monitoring.svc:9090
+  replicas: 1
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  priorityClassName: ""
+  resources:
+    requests:
+      cpu: 20m
+      memory: 64Mi
+    limits:
+      memory: 256Mi
+
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  honorLabels: true
+prometheusRule:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"

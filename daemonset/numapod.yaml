@@ -1,0 +1,290 @@
+# Generated from daemonset/chart by `make manifests`. Do not edit.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: numapod-system
+  labels:
+    # Host mounts are allowed only at this level. The agent's container is not itself privileged.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+    istio-injection: disabled
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: numapod
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: numapod
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    defaults:
+      alignment: best-effort
+      memory: local
+      placement: preferred
+      wholeCores: false
+    isolation: cpuset
+    metricsAddress: '[::]:9847'
+    mode: enforce
+    namespaces:
+      exclude: []
+      include: []
+    paths:
+      cgroupMount: /host/cgroup
+      nriSocket: /var/run/nri/nri.sock
+      systemBus: /run/dbus/system_bus_socket
+    quota: lift
+    reclaim: true
+    reservedCpus: ""
+    vmRuntimeClasses: []
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: numapod
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  # Listing tells a preemption for a resize from any other.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, list]
+  # For the numapod.io/Placed condition.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: numapod
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: numapod
+subjects:
+  - kind: ServiceAccount
+    name: numapod
+    namespace: numapod-system
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: numapod
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: numapod
+      app.kubernetes.io/instance: "numapod"
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # A lock on the node refuses a second agent, so the old one must end first.
+      maxSurge: 0
+      maxUnavailable: 1
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/component: agent
+        app.kubernetes.io/instance: numapod
+        app.kubernetes.io/name: numapod
+        app.kubernetes.io/version: 0.1.0
+        istio.io/dataplane-mode: none
+        sidecar.istio.io/inject: "false"
+      annotations:
+        # The agent reads its configuration once, so a change must replace the pod.
+        checksum/config: e8baaae6e7daf5eda14407df7a590c6d3a05652c7da4f7524e96a6cdd9023274
+        linkerd.io/inject: disabled
+    spec:
+      serviceAccountName: numapod
+      enableServiceLinks: false
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: "localhost/numapod:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args: [agent, --config, /etc/numapod/config.yaml]
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+          ports:
+            - name: metrics
+              containerPort: 9847
+          # The probes are patient: a busy node is the worst time to restart the agent.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 10
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            limits:
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 64Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Root owns the cgroup files and the sockets, so no capability is needed to use them.
+            runAsUser: 0
+            runAsGroup: 0
+            privileged: false
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile:
+              type: RuntimeDefault
+            appArmorProfile:
+              type: Unconfined
+            seLinuxOptions:
+              type: spc_t
+          volumeMounts:
+            - {name: config, mountPath: /etc/numapod, readOnly: true}
+            - {name: cgroup, mountPath: /host/cgroup, readOnly: false}
+            - {name: nri, mountPath: /var/run/nri, readOnly: true}
+            - {name: dbus, mountPath: /run/dbus, readOnly: true}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: run, mountPath: /run/numapod}
+      # Folders, never sockets: a server that restarts makes its socket anew.
+      # NRI and the bus are optional, so a missing folder must not keep the agent from starting.
+      volumes:
+        - name: config
+          configMap:
+            name: numapod
+        - name: cgroup
+          hostPath:
+            path: "/sys/fs/cgroup"
+            type: Directory
+        - name: nri
+          hostPath:
+            path: "/var/run/nri"
+            type: DirectoryOrCreate
+        - name: dbus
+          hostPath:
+            path: "/run/dbus"
+            type: DirectoryOrCreate
+        - name: pod-resources
+          hostPath:
+            path: "/var/lib/kubelet/pod-resources"
+            type: Directory
+        - name: run
+          hostPath:
+            path: /run/numapod
+            type: DirectoryOrCreate
+---
+# RBAC can only grant the whole status of every pod. This narrows it to one condition on one node.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: numapod
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:numapod-system:numapod'
+  variables:
+    # The API server takes this from the pod that the token is bound to.
+    - name: agentNode
+      expression: request.userInfo.extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    # As dyn, objects are maps of their fields, so fields that Kubernetes adds later are covered too.
+    - name: before
+      expression: dyn(oldObject)
+    - name: after
+      expression: dyn(object)
+  validations:
+    - message: a numapod agent may change only the pods of its own node
+      reason: Forbidden
+      expression: has(oldObject.spec.nodeName) && oldObject.spec.nodeName in variables.agentNode
+    - message: a numapod agent may change no condition but numapod.io/Placed
+      reason: Forbidden
+      expression: >-
+        object.status.?conditions.orValue([]).filter(c, c.type != 'numapod.io/Placed') ==
+        oldObject.status.?conditions.orValue([]).filter(c, c.type != 'numapod.io/Placed')
+    - message: a numapod agent may change nothing in a pod's status but its condition
+      reason: Forbidden
+      expression: >-
+        [variables.before.status, variables.after.status].all(status, status.all(field,
+        field == 'conditions' || variables.before.status[?field] == variables.after.status[?field]))
+    # Labels, annotations and finalizers can be written through the status subresource too.
+    - message: a numapod agent may not change a pod's metadata
+      reason: Forbidden
+      expression: >-
+        [variables.before.metadata, variables.after.metadata].all(metadata, metadata.all(field,
+        field == 'managedFields' || variables.before.metadata[?field] == variables.after.metadata[?field]))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: numapod
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: numapod
+  validationActions: [Deny]
