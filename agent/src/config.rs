@@ -1,0 +1,99 @@
+//! The configuration file, which `plan` and `doctor` read too. Unknown keys are errors, so that a typo fails at start.
+
+use std::net::{Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+
+use numapod_node::{Isolation, Mode, Quota, Settings};
+use numapod_podspec::{Namespaces, Preferences, Rules};
+use numapod_topology::CpuSet;
+use serde::{Deserialize, Serialize};
+
+pub const DEFAULT_SOCKET: &str = "/run/numapod/numapod.sock";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    /// The agent refuses to start without one, so that nobody enforces by accident.
+    pub mode: Option<Mode>,
+    /// Absent or empty: as many as the kubelet keeps back, from the lowest core.
+    pub reserved_cpus: Option<CpuSet>,
+    pub namespaces: Namespaces,
+    pub vm_runtime_classes: Vec<String>,
+    pub defaults: Preferences,
+    pub quota: Quota,
+    pub reclaim: bool,
+    pub isolation: Isolation,
+    /// The default, `[::]`, stands for every address of either family, also on a node without IPv6.
+    pub metrics_address: SocketAddr,
+    pub paths: Paths,
+}
+
+/// Where the agent finds the host's files, as seen from its own mount namespace.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Paths {
+    pub cgroup_mount: PathBuf,
+    pub sys: PathBuf,
+    pub nri_socket: PathBuf,
+    pub pod_resources_socket: PathBuf,
+    pub system_bus: PathBuf,
+    /// The agent's own gRPC socket. Its folder also holds the lock that keeps a second agent out.
+    pub socket: PathBuf,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let rules = Rules::default();
+        Self {
+            mode: None,
+            reserved_cpus: None,
+            namespaces: rules.namespaces,
+            vm_runtime_classes: rules.vm_runtime_classes,
+            defaults: rules.defaults,
+            quota: Quota::default(),
+            reclaim: true,
+            isolation: Isolation::default(),
+            metrics_address: (Ipv6Addr::UNSPECIFIED, 9847).into(),
+            paths: Paths::default(),
+        }
+    }
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        Self {
+            cgroup_mount: "/sys/fs/cgroup".into(),
+            sys: "/sys".into(),
+            nri_socket: "/var/run/nri/nri.sock".into(),
+            pod_resources_socket: "/var/lib/kubelet/pod-resources/kubelet.sock".into(),
+            system_bus: "/run/dbus/system_bus_socket".into(),
+            socket: DEFAULT_SOCKET.into(),
+        }
+    }
+}
+
+impl Config {
+    pub fn rules(&self) -> Rules {
+        Rules {
+            namespaces: self.namespaces.clone(),
+            vm_runtime_classes: self.vm_runtime_classes.clone(),
+            defaults: self.defaults.clone(),
+        }
+    }
+
+    /// The CPUs that the operator named as reserved, if any.
+    pub fn reserved(&self) -> Option<CpuSet> {
+        self.reserved_cpus.clone().filter(|cpus| !cpus.is_empty())
+    }
+
+    pub(crate) fn settings(&self) -> Option<Settings> {
+        Some(Settings {
+            mode: self.mode?,
+            reserved_cpus: self.reserved(),
+            rules: self.rules(),
+            quota: self.quota,
+            reclaim: self.reclaim,
+            isolation: self.isolation,
+        })
+    }
+}

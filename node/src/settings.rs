@@ -1,0 +1,58 @@
+//! What the operator decides for a node.
+
+use numapod_podspec::Rules;
+use numapod_topology::CpuSet;
+use serde::{Deserialize, Serialize};
+
+/// How far numapod may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// Places pods and repairs drift.
+    Enforce,
+    /// Writes nothing.
+    Audit,
+    /// Undoes all that numapod ever set, then audits.
+    Release,
+}
+
+impl Mode {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Audit => "audit",
+            Self::Release => "release",
+        }
+    }
+}
+
+/// What becomes of the CPU quota of exclusive containers and their pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Quota {
+    #[default]
+    Lift,
+    Keep,
+}
+
+/// What keeps others off a pod set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Isolation {
+    /// The cpusets of the other pods.
+    #[default]
+    Cpuset,
+    /// Those, and a cpuset partition, which also holds against host processes.
+    Partition,
+}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub mode: Mode,
+    /// `None` follows what the kubelet keeps back from pods.
+    pub reserved_cpus: Option<CpuSet>,
+    pub rules: Rules,
+    pub quota: Quota,
+    pub reclaim: bool,
+    pub isolation: Isolation,
+}
