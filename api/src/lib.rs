@@ -1,1 +1,13 @@
-//! The agent's gRPC protocol.
+//! The agent's gRPC protocol, and the way to reach a gRPC server on a Unix socket.
+
+mod connect;
+
+pub use connect::connect;
+
+/// The `numapod.v1` messages, client and server.
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/numapod.v1.rs"));
+}
+
+/// The protocol as an encoded `FileDescriptorSet`, for gRPC reflection.
+pub const FILE_DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
