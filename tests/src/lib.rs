@@ -1,1 +1,5 @@
 //! Scripted peers, and the end-to-end tests on the lab.
+
+pub mod api_server;
+pub mod lab;
+mod loopback;
