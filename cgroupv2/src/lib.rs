@@ -1,1 +1,31 @@
-//! Finds, reads, writes and watches pod cgroups.
+//! Finds, reads, writes and watches the kubelet's cgroups, under either cgroup driver, with containerd or CRI-O.
+//!
+//! [`CgroupId`], [`CgroupState`], [`Setting`] and [`values`] are plain data and arithmetic. [`Tree`] reads, [`Writer`]
+//! writes and [`Watcher`] says what to read again. None of them decides what a cgroup should hold. Cgroups come and
+//! go at any moment, so one that is gone is an answer, never a fault.
+
+mod error;
+mod folder;
+mod id;
+mod names;
+mod parse;
+mod reader;
+mod root;
+mod setting;
+mod state;
+mod systemd;
+mod tree;
+mod usage;
+pub mod values;
+mod watcher;
+mod writer;
+
+pub use error::{Error, WriteError};
+pub use id::{CgroupId, QosClass};
+pub use names::Driver;
+pub use setting::{CpuMax, File, Setting};
+pub use state::{CgroupState, Partition};
+pub use tree::{Options, Tree};
+pub use usage::{MemoryUse, Stats};
+pub use watcher::{Change, Watcher};
+pub use writer::Writer;
