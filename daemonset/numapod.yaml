@@ -52,7 +52,11 @@ data:
     quota: lift
     reclaim: true
     reservedCpus: ""
-    vmRuntimeClasses: []
+    vmRuntimeClasses:
+    - kata
+    - kata-clh
+    - kata-fc
+    - kata-qemu
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -130,16 +134,16 @@ spec:
         sidecar.istio.io/inject: "false"
       annotations:
         # The agent reads its configuration once, so a change must replace the pod.
-        checksum/config: e8baaae6e7daf5eda14407df7a590c6d3a05652c7da4f7524e96a6cdd9023274
+        checksum/config: ff36e42af1dc17e18d4af56bc5c06fbdf8fce28bc688a1d661790bf92211067c
         linkerd.io/inject: disabled
     spec:
       serviceAccountName: numapod
       enableServiceLinks: false
-      priorityClassName: system-node-critical
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: system-node-critical
       tolerations:
-        - operator: Exists
+      - operator: Exists
       containers:
         - name: agent
           image: "localhost/numapod:0.1.0"
@@ -153,7 +157,6 @@ spec:
           ports:
             - name: metrics
               containerPort: 9847
-          # The probes are patient: a busy node is the worst time to restart the agent.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

@@ -8,7 +8,7 @@ reservedCpus: ""
 namespaces:
   include: []
   exclude: []
-vmRuntimeClasses: []
+vmRuntimeClasses: [kata, kata-clh, kata-fc, kata-qemu]
 defaults:
   placement: preferred
   alignment: best-effort
@@ -62,6 +62,9 @@ admissionPolicy:
 controller:
   enabled: false
   prometheusUrl: http://prometheus-operated.monitoring.svc:9090
+  prometheusTokenSecret: ""
+  prometheusCaConfigMap: ""
+  extraArgs: []
   replicas: 1
   nodeSelector:
     kubernetes.io/os: linux

@@ -42,3 +42,32 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
   "systemBus" (printf "/run/dbus/%s" (base .Values.host.systemBus))) -}}
 {{- toYaml $config -}}
 {{- end }}
+
+{{/* Takes (list $ VALUES), where VALUES holds the component's own scheduling fields. */}}
+{{- define "numapod.scheduling" -}}
+{{- $fields := pick (last .) "priorityClassName" "nodeSelector" "affinity" "tolerations" -}}
+{{- range $field, $value := set $fields "imagePullSecrets" (first .).Values.image.pullSecrets }}
+{{- if $value }}
+{{ dict $field $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the readiness path. The probes are patient: a busy node is the worst time for a restart. */}}
+{{- define "numapod.probes" -}}
+startupProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 10
+  failureThreshold: 150
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 20
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: {{ . }}, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end }}

@@ -26,19 +26,7 @@ spec:
     spec:
       serviceAccountName: {{ include "numapod.name" . }}
       enableServiceLinks: false
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . }}
-      {{- end }}
-      {{- range $field := list "nodeSelector" "affinity" "tolerations" }}
-      {{- with get $.Values $field }}
-      {{ $field }}:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
-      {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+      {{- include "numapod.scheduling" (list $ .Values) | trim | nindent 6 }}
       containers:
         - name: agent
           {{- include "numapod.image" . | nindent 10 }}
@@ -51,22 +39,7 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ regexFind "[0-9]+$" .Values.metricsAddress }}
-          # The probes are patient: a busy node is the worst time to restart the agent.
-          startupProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 2
-            timeoutSeconds: 10
-            failureThreshold: 150
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 20
-            timeoutSeconds: 10
-            failureThreshold: 6
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
-            timeoutSeconds: 10
-            failureThreshold: 6
+          {{- include "numapod.probes" "/readyz" | nindent 10 }}
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -79,6 +52,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              {{- if and (eq .Values.isolation "partition") (ne .Values.mode "audit") }}
+              # The kernel asks for this to make a partition beneath a cgroup that is not one.
+              add: [SYS_ADMIN]
+              {{- end }}
             seccompProfile:
               type: RuntimeDefault
             {{- range $field := list "appArmorProfile" "seLinuxOptions" }}
