@@ -16,6 +16,12 @@ use crate::{CpuId, CpuSet, Error, ID_LIMIT, NodeId, NodeSet};
 const LOCAL_DISTANCE: u32 = 10;
 const REMOTE_DISTANCE: u32 = 20;
 
+/// The most NUMA nodes that Linux can be built for.
+pub(crate) const MAX_NODES: usize = 1024;
+
+/// More than a node can address, and little enough that the sum over all nodes fits 64 bits.
+const MAX_NODE_BYTES: u64 = 1 << 52;
+
 /// What a NUMA node's memory is made of.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -99,8 +105,13 @@ impl Machine {
         if parts.cores.iter().all(|core| core.cpus.is_empty()) {
             return invalid("it has no online CPU");
         }
-        if node_count == 0 {
-            return invalid("it has no NUMA node");
+        if !(1..=MAX_NODES).contains(&node_count) {
+            return invalid(&format!("it has {node_count} NUMA nodes, and must have 1 to {MAX_NODES}"));
+        }
+        let total_bytes =
+            |node: &NumaNode| node.hugepages.values().copied().fold(node.memory_bytes, u64::saturating_add);
+        if let Some(node) = parts.nodes.iter().find(|node| total_bytes(node) > MAX_NODE_BYTES) {
+            return invalid(&format!("NUMA node {} has more than 4 PiB of memory", node.id));
         }
         if parts.nodes.iter().map(|node| node.id).collect::<NodeSet>().len() != node_count {
             return invalid(&format!("NUMA node ids must be distinct and below {ID_LIMIT}"));
@@ -245,7 +256,7 @@ impl TryFrom<Parts> for Machine {
     }
 }
 
-fn default_distance(is_local: bool) -> u32 {
+pub(crate) fn default_distance(is_local: bool) -> u32 {
     if is_local { LOCAL_DISTANCE } else { REMOTE_DISTANCE }
 }
 

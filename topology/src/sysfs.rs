@@ -23,7 +23,7 @@ pub fn read_online(sys_root: &Path) -> Result<CpuSet, Error> {
 }
 
 /// The CPUs isolated on the kernel command line.
-pub(crate) fn read_isolated(sys_root: &Path) -> Result<CpuSet, Error> {
+pub fn read_isolated(sys_root: &Path) -> Result<CpuSet, Error> {
     match read_parsed(&sys_root.join("devices/system/cpu/isolated"), |text| text.parse().ok()) {
         // Sandboxed kernels leave the file out.
         Err(Error::Read { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(CpuSet::new()),
