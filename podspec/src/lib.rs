@@ -1,1 +1,32 @@
-//! Reads what Pods ask for.
+//! Reads Pods: their sizes through a resize, what they ask of the planner, and what they add to a node's sums.
+//!
+//! Everything here is pure. A Pod is read once into [`PodFacts`], and all else is computed from those. Methods that
+//! take a [`PodSize`] work for any stage of a resize, or for a size that is only being considered.
+
+mod annotations;
+mod capacity;
+mod error;
+mod facts;
+mod intent;
+mod layout;
+mod near_miss;
+pub mod quantity;
+mod read;
+mod resize;
+mod rules;
+mod size;
+mod text;
+mod totals;
+mod view;
+
+pub use annotations::{Annotations, is_required};
+pub use capacity::{Capacity, Counting, Direction};
+pub use error::Error;
+pub use facts::{CONDITION, ConditionReason, ContainerFacts, ContainerKind, PlacedCondition, PodFacts, Qos};
+pub use intent::Intent;
+pub use layout::{Layout, Role, layout};
+pub use resize::{PendingReason, PendingResize, ResizeConditions};
+pub use rules::{Alignment, MemoryPolicy, Namespaces, PlacementPolicy, Preferences, Rules};
+pub use size::{PodSize, Resource, Resources, Size};
+pub use totals::{Limits, PodLimits};
+pub use view::{ContainerView, PodState, PodView};

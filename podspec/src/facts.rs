@@ -1,0 +1,176 @@
+//! All that numapod keeps of a Pod.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::annotations::Annotations;
+use crate::resize::ResizeConditions;
+use crate::{PodSize, Resource, Size};
+
+/// The type of numapod's pod condition.
+pub const CONDITION: &str = "numapod.io/Placed";
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Qos {
+    Guaranteed,
+    Burstable,
+    #[default]
+    BestEffort,
+}
+
+impl Qos {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Guaranteed => "Guaranteed",
+            Self::Burstable => "Burstable",
+            Self::BestEffort => "BestEffort",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ContainerKind {
+    #[default]
+    App,
+    /// An init container with `restartPolicy: Always`.
+    Sidecar,
+    Init,
+    Ephemeral,
+}
+
+impl ContainerKind {
+    /// Whether it runs for the pod's whole life, and so may hold CPUs.
+    pub fn is_long_running(self) -> bool {
+        matches!(self, Self::App | Self::Sidecar)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ContainerFacts {
+    pub name: String,
+    pub kind: ContainerKind,
+    /// The runtime's id, without its scheme.
+    pub id: Option<String>,
+    pub running: bool,
+    pub restart_count: u32,
+    /// Its `resizePolicy` is `RestartContainer` for CPU.
+    pub restarts_on_cpu_resize: bool,
+    pub restarts_on_memory_resize: bool,
+    /// When its present or previous run ended in an OOM kill.
+    pub oom_killed_at: Option<Timestamp>,
+}
+
+impl ContainerFacts {
+    pub fn restarts_on_resize(&self, resource: Resource) -> bool {
+        match resource {
+            Resource::Cpu => self.restarts_on_cpu_resize,
+            Resource::Memory => self.restarts_on_memory_resize,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ConditionReason {
+    Placed,
+    Waiting,
+    Short,
+    NotEligible,
+}
+
+impl ConditionReason {
+    pub const ALL: [Self; 4] = [Self::Placed, Self::Waiting, Self::Short, Self::NotEligible];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Placed => "Placed",
+            Self::Waiting => "Waiting",
+            Self::Short => "Short",
+            Self::NotEligible => "NotEligible",
+        }
+    }
+}
+
+/// The content of [`CONDITION`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PlacedCondition {
+    pub reason: ConditionReason,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PodFacts {
+    pub uid: String,
+    /// The UID in the pod's cgroup path. For a static pod it differs from that of its mirror in the API.
+    pub cgroup_uid: String,
+    pub namespace: String,
+    pub name: String,
+    pub generation: i64,
+    /// Absent before Kubernetes 1.34.
+    pub observed_generation: Option<i64>,
+    pub priority: i32,
+    pub created: Option<Timestamp>,
+    pub qos: Qos,
+    pub is_static: bool,
+    pub finished: bool,
+    pub terminating: bool,
+    /// The scheduler chose it as a victim.
+    pub preempted: bool,
+    /// It asks for extended resources, or has resource claims.
+    pub wants_devices: bool,
+    pub runtime_class: Option<String>,
+    /// `spec.overhead`, as requests.
+    pub overhead: Size,
+    /// In starting order: init containers and sidecars, then apps, then ephemeral containers.
+    pub containers: Vec<ContainerFacts>,
+    /// What the spec asks for.
+    pub desired: PodSize,
+    /// What the kubelet has accepted. Never a Deferred or Infeasible resize, but see `admitted_is_known`.
+    pub admitted: PodSize,
+    /// False while a resize waits and the status is silent on a container, which happens before it is first created.
+    /// `admitted` then has to assume that container's desired size; [`PodFacts::remember`] does better.
+    pub admitted_is_known: bool,
+    /// What the runtime has put in force.
+    pub applied: PodSize,
+    /// As it is on the pod now.
+    pub condition: Option<PlacedCondition>,
+    /// The condition's `lastTransitionTime`.
+    pub condition_since: Option<Timestamp>,
+    pub annotations: Annotations,
+    pub resize_conditions: ResizeConditions,
+}
+
+impl PodFacts {
+    pub fn container_index(&self, name: &str) -> Option<usize> {
+        self.containers.iter().position(|container| container.name == name)
+    }
+
+    /// Each container with its part of `size`.
+    pub(crate) fn sized<'a>(
+        &'a self,
+        size: &'a PodSize,
+    ) -> impl Iterator<Item = (&'a ContainerFacts, &'a Size)> + Clone {
+        self.containers.iter().zip(&size.containers)
+    }
+
+    /// The QoS class that the pod would have at `size`.
+    pub fn qos_at(&self, size: &PodSize) -> Qos {
+        let containers = self.sized(size).filter(|(container, _)| container.kind != ContainerKind::Ephemeral);
+        match &size.pod {
+            Some(pod) => qos_of(std::iter::once(pod)),
+            None => qos_of(containers.map(|(_, size)| size)),
+        }
+    }
+}
+
+fn qos_of<'a>(mut blocks: impl Iterator<Item = &'a Size> + Clone) -> Qos {
+    let asks = |size: &Size| {
+        Resource::ALL.into_iter().any(|resource| size.request(resource).max(size.limit(resource)) > Some(0))
+    };
+    if !blocks.clone().any(asks) {
+        Qos::BestEffort
+    } else if blocks.all(Size::is_guaranteed) {
+        Qos::Guaranteed
+    } else {
+        Qos::Burstable
+    }
+}

@@ -1,0 +1,105 @@
+//! Where a pod's in-place resize stands.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::PodFacts;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PendingReason {
+    /// The node has no room now. The kubelet tries again.
+    Deferred,
+    /// The kubelet will never accept it.
+    Infeasible,
+    /// Accepted, and not yet in force.
+    InProgress,
+    /// The kubelet has not answered the latest spec.
+    Unobserved,
+}
+
+impl PendingReason {
+    pub const ALL: [Self; 4] = [Self::Deferred, Self::Infeasible, Self::InProgress, Self::Unobserved];
+
+    /// The metric label.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Deferred => "deferred",
+            Self::Infeasible => "infeasible",
+            Self::InProgress => "in_progress",
+            Self::Unobserved => "unobserved",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PendingResize {
+    pub reason: PendingReason,
+    /// Known only where the kubelet has set a condition.
+    pub since: Option<Timestamp>,
+    /// The kubelet's words.
+    pub message: String,
+    /// The kubelet's last attempt to apply it ended in an error.
+    pub failed: bool,
+}
+
+/// The kubelet's two conditions. Both are present when a newer resize waits behind one that is being applied.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ResizeConditions {
+    /// `PodResizePending`: Deferred or Infeasible.
+    pub pending: Option<PendingResize>,
+    /// `PodResizeInProgress`.
+    pub in_progress: Option<PendingResize>,
+}
+
+impl PodFacts {
+    /// The state of the latest resize, or `None` once it is in force.
+    pub fn pending_resize(&self) -> Option<PendingResize> {
+        if self.finished || self.is_static {
+            return None;
+        }
+        let ResizeConditions { pending, in_progress } = &self.resize_conditions;
+        let unannounced = |reason| Some(PendingResize { reason, since: None, message: String::new(), failed: false });
+        let awaits_admission = self.desired != self.admitted;
+        if self.spec_is_unobserved() {
+            // A Pending condition is then the answer to an earlier spec.
+            return if awaits_admission { unannounced(PendingReason::Unobserved) } else { in_progress.clone() };
+        }
+        if pending.is_some() {
+            pending.clone()
+        } else if awaits_admission {
+            unannounced(PendingReason::Unobserved)
+        } else if in_progress.is_some() {
+            in_progress.clone()
+        } else if !self.applied.has_requests_of(&self.admitted) {
+            unannounced(PendingReason::InProgress)
+        } else {
+            None
+        }
+    }
+
+    /// Where the status cannot tell the admitted size, keeps what `earlier` facts of the same pod said.
+    pub fn remember(&mut self, earlier: &Self) {
+        if self.admitted_is_known || !earlier.admitted_is_known {
+            return;
+        }
+        let sizes = self.admitted.containers.iter_mut().zip(&mut self.applied.containers);
+        for ((container, (admitted, applied)), known) in
+            self.containers.iter().zip(sizes).zip(&earlier.admitted.containers)
+        {
+            if container.id.is_none() {
+                admitted.clone_from(known);
+                applied.clone_from(known);
+            }
+        }
+        self.admitted_is_known = true;
+    }
+
+    pub(crate) fn spec_is_unobserved(&self) -> bool {
+        self.observed_generation.is_some_and(|observed| observed < self.generation)
+    }
+
+    pub(crate) fn is_infeasible(&self) -> bool {
+        self.resize_conditions.pending.as_ref().is_some_and(|resize| resize.reason == PendingReason::Infeasible)
+    }
+}
