@@ -39,7 +39,7 @@ pub(crate) fn read(xml: &str) -> Result<Inventory, Error> {
             Ok(Event::Start(element)) => {
                 enter(&mut inventory, &Element(element), open.last().copied()).map(|scope| open.push(scope))
             }
-            Ok(Event::Text(text)) => read_text(&mut inventory, &String::from_utf8_lossy(&text), open.last().copied()),
+            Ok(Event::Text(text)) => read_text(&mut inventory, &text, open.last().copied()),
             Ok(Event::End(_)) => match open.pop() {
                 _ if open.is_empty() => return Ok(inventory),
                 Some(Scope::Latencies) if !inventory.latencies.is_square() => {
@@ -64,37 +64,37 @@ fn enter(inventory: &mut Inventory, element: &Element, parent: Option<Scope>) ->
     let name = element.0.name();
     let Some(parent) = parent else {
         return match (name.as_ref(), element.optional::<String>("version")?) {
-            (b"topology", Some(version)) if version.starts_with("2.") => Ok(Scope::Other),
-            (b"topology", _) => Err("this is not the format of hwloc 2; export the machine again".into()),
+            ("topology", Some(version)) if version.starts_with("2.") => Ok(Scope::Other),
+            ("topology", _) => Err("this is not the format of hwloc 2; export the machine again".into()),
             _ => Err("this is not hwloc XML: it does not start with <topology>".into()),
         };
     };
     match (name.as_ref(), parent) {
-        (b"object", _) => return enter_object(inventory, element),
-        (b"page_type", Scope::Node) => {
+        ("object", _) => return enter_object(inventory, element),
+        ("page_type", Scope::Node) => {
             let pages = (element.required("size")?, element.required("count")?);
             if let Some(node) = inventory.nodes.last_mut() {
                 node.pages.push(pages);
             }
         }
-        (b"cpukind", _) => {
+        ("cpukind", _) => {
             let efficiency = element.optional("forced_efficiency")?;
             inventory.kinds.push(CpuKind::new(element.cpus()?, efficiency));
             return Ok(Scope::Kind);
         }
-        (b"info", Scope::Kind) => {
+        ("info", Scope::Kind) => {
             if let Some(kind) = inventory.kinds.last_mut() {
                 kind.note(&element.required::<String>("name")?, &element.required::<String>("value")?);
             }
         }
-        (b"info", _) if element.is("name", ISOLATED_INFO)? => inventory.isolated |= &element.required("value")?,
-        (b"distances2", _) if element.is("type", "NUMANode")? && element.is("indexing", "os")? => {
+        ("info", _) if element.is("name", ISOLATED_INFO)? => inventory.isolated |= &element.required("value")?,
+        ("distances2", _) if element.is("type", "NUMANode")? && element.is("indexing", "os")? => {
             if element.required::<u64>("kind")? & MEANS_LATENCY != 0 && inventory.latencies.nodes.is_empty() {
                 return Ok(Scope::Latencies);
             }
         }
-        (b"indexes", Scope::Latencies) => return Ok(Scope::LatencyNodes),
-        (b"u64values", Scope::Latencies) => return Ok(Scope::LatencyValues),
+        ("indexes", Scope::Latencies) => return Ok(Scope::LatencyNodes),
+        ("u64values", Scope::Latencies) => return Ok(Scope::LatencyValues),
         _ => {}
     }
     Ok(Scope::Other)
@@ -145,7 +145,7 @@ impl Element<'_> {
         let Some(attribute) = self.0.try_get_attribute(name).map_err(|cause| cause.to_string())? else {
             return Ok(None);
         };
-        let text = String::from_utf8_lossy(&attribute.value);
+        let text = attribute.value;
         text.parse().map(Some).map_err(|_| format!("{} is not a valid {name}", excerpt(&text)))
     }
 
