@@ -1,0 +1,33 @@
+//! Drives the lab of `tests/lab/lab`, and reads what its node really does.
+//!
+//! A test runs inside [`scenario`], says what it needs with [`Lab::arrange`], acts, and waits with
+//! [`Cluster::until`] for a [`View`] of the pods, the cgroup files and `/proc` to show the result.
+//! Nothing here asks numapod where a pod runs.
+
+mod agent;
+mod cluster;
+mod kernel;
+mod manifest;
+mod metrics;
+mod pod;
+mod prometheus;
+mod stage;
+mod view;
+mod wait;
+
+pub use cluster::Cluster;
+pub use kernel::{Cgroup, Kernel};
+pub use manifest::{Container, Manifest};
+pub use metrics::Metrics;
+pub use pod::Pod;
+pub use prometheus::Prometheus;
+pub use stage::{CpuPolicy, Lab, repository, scenario};
+pub use view::View;
+pub use wait::{eventually, throughout};
+
+/// The name of the lab's one node.
+pub const NODE: &str = "node1";
+/// The namespace that numapod is installed in.
+pub const AGENT_NAMESPACE: &str = "numapod-system";
+/// The one image that the lab has from the start.
+pub const BUSYBOX: &str = "lab.test/busybox:1";

@@ -1,0 +1,152 @@
+//! Brings the running lab to the state that a test needs, by the fewest changes, since each takes many seconds.
+//!
+//! A test that passes has undone its faults, and its pods stay for the next test that wants the same ones.
+//! One that fails or is interrupted leaves a mark, and the next test mends the node and starts from no pods.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::cluster::run;
+use super::{Cluster, Manifest, Pod};
+
+/// The root of this checkout.
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+/// Runs one test with the lab to itself. If it fails, prints what a person would look at next.
+pub fn scenario(test: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let started = Instant::now();
+    let lab = Lab::connect()?;
+    let mark = lab.run_folder.join("unfinished-test");
+    if mark.exists() {
+        lab.mend().context("cannot mend the lab after an earlier test")?;
+    }
+    fs::write(&mark, "")?;
+    test(&lab).inspect_err(|_| lab.print_state())?;
+    eprint!("({} s) ", started.elapsed().as_secs());
+    Ok(fs::remove_file(mark)?)
+}
+
+/// The kubelet's CPU manager policy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CpuPolicy {
+    None,
+    /// With the memory manager, and each pod aligned as a whole.
+    Static,
+}
+
+/// The running lab. Its [`Cluster`] acts in the namespace `default`.
+pub struct Lab {
+    cluster: Cluster,
+    script: String,
+    run_folder: PathBuf,
+}
+
+impl Deref for Lab {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
+
+impl Lab {
+    pub fn connect() -> Result<Self> {
+        let script = repository().join("tests/lab/lab").display().to_string();
+        let folder = env::var_os("LAB").map_or_else(|| env::temp_dir().join("numa-lab"), PathBuf::from);
+        let cluster = Cluster::new(vec![script.clone(), "kubectl".into()], vec![script.clone(), "ssh".into()]);
+        let lab = Self { cluster, script, run_folder: folder.join("run") };
+        lab.ssh("true")?;
+        Ok(lab)
+    }
+
+    /// Runs `tests/lab/lab ARGS`.
+    pub fn command(&self, args: &[&str]) -> Result<String> {
+        self.command_with_input(args, b"")
+    }
+
+    pub fn command_with_input(&self, args: &[&str], input: &[u8]) -> Result<String> {
+        run(std::slice::from_ref(&self.script), args, input)
+    }
+
+    /// The administrator's kubeconfig, for programs on the host.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.run_folder.join("kubeconfig")
+    }
+
+    /// Has the kubelet on policy `none`, the agent running as for [`Self::install`], and exactly these pods running.
+    pub fn arrange(&self, values: &Value, pods: &[Manifest]) -> Result<()> {
+        self.set_cpu_policy(CpuPolicy::None)?;
+        self.arrange_keeping_policy(values, pods)
+    }
+
+    pub fn arrange_keeping_policy(&self, values: &Value, pods: &[Manifest]) -> Result<()> {
+        let missing = self.keep_only(pods)?;
+        self.install(values)?;
+        self.start(&missing)
+    }
+
+    /// Deletes every pod that is not one of `wanted` as it stands, and gives those of `wanted` that are missing.
+    pub fn keep_only(&self, wanted: &[Manifest]) -> Result<Vec<Manifest>> {
+        let is_wanted = |pod: &Pod| wanted.iter().any(|manifest| manifest.is_met_by(pod));
+        let (kept, others): (Vec<_>, Vec<_>) = self.pods(&[])?.into_iter().partition(is_wanted);
+        self.delete(&Vec::from_iter(others.iter().map(Pod::name)))?;
+        Ok(wanted.iter().filter(|manifest| kept.iter().all(|pod| pod.name() != manifest.name())).cloned().collect())
+    }
+
+    /// A change of policy needs an empty node, so it removes every pod and numapod.
+    pub fn set_cpu_policy(&self, policy: CpuPolicy) -> Result<()> {
+        const STATIC: &str = "cpuManagerPolicy: static\nmemoryManagerPolicy: Static\n\
+            topologyManagerPolicy: best-effort\ntopologyManagerScope: pod\n\
+            reservedMemory: [{numaNode: 0, limits: {memory: 612Mi}}]";
+        let is_static = fs::read_to_string(self.run_folder.join("kubelet.yaml"))?.contains("cpuManagerPolicy: static");
+        if is_static == (policy == CpuPolicy::Static) {
+            return Ok(());
+        }
+        self.keep_only(&[])?;
+        self.uninstall()?;
+        let extra = format!("KUBELET_EXTRA={}", if is_static { "" } else { STATIC });
+        run(&["env".into()], &[&extra, &self.script, "kubelet"], b"").map(drop)
+    }
+
+    /// Undoes every fault that a test may have been cut off in.
+    fn mend(&self) -> Result<()> {
+        self.command(&["api", "start"])?;
+        self.ssh(include_str!("mend.sh"))?;
+        self.kubectl(&["delete", "deployments,statefulsets,resourcequotas,limitranges", "--all"])?;
+        self.keep_only(&[])?;
+        // A new agent has forgotten which repairs it was holding back. Either step fails where none is installed.
+        let _ = self.select_nodes(Value::Null);
+        let _ = self.agent_pod().and_then(|_| self.replace_agent());
+        Ok(())
+    }
+
+    fn print_state(&self) {
+        let ask_api = |args: &[&str]| self.kubectl(&[args, &["--all-namespaces", "--request-timeout=10s"]].concat());
+        let columns = "custom-columns=NAME:.metadata.name,UID:.metadata.uid,PHASE:.status.phase,\
+            RESTARTS:.status.containerStatuses[*].restartCount,REASONS:.status.conditions[*].reason";
+        let sections = [
+            ("pods", ask_api(&["get", "pods", "-o", columns])),
+            ("events", ask_api(&["events"])),
+            ("cgroups", self.kernel().map(|kernel| kernel.to_string())),
+            ("numapod status", self.numapod("status").map(|(_, text)| text)),
+            ("numapod audit", self.numapod("audit").map(|(_, text)| text)),
+            ("agent log", self.agent_log()),
+        ];
+        for (title, text) in sections {
+            let text = text.unwrap_or_else(|error| format!("{error:#}"));
+            let lines = Vec::from_iter(text.lines());
+            let most = if title == "events" { 25 } else { 80 };
+            eprintln!("\n--- {title}\n{}", lines[lines.len().saturating_sub(most)..].join("\n"));
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Waiting on conditions. A check's error says what is not true yet.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+/// Far above what anything takes on an idle host, so that a busy one only makes tests slower.
+const PATIENCE: Duration = Duration::from_secs(150);
+const PAUSE: Duration = Duration::from_millis(300);
+
+/// Repeats `check` until it succeeds, and gives its last error if it never does.
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match check() {
+            Err(_) if Instant::now() < deadline => sleep(PAUSE),
+            outcome => return outcome.with_context(|| format!("gave up waiting until {what}")),
+        }
+    }
+}
+
+/// Shows that something does not happen: `check` must succeed each time, the last one after `seconds` have passed.
+pub fn throughout(what: &str, seconds: u64, mut check: impl FnMut() -> Result<()>) -> Result<()> {
+    let end = Instant::now() + Duration::from_secs(seconds);
+    loop {
+        let is_last = Instant::now() >= end;
+        check().with_context(|| format!("it did not stay true that {what}"))?;
+        if is_last {
+            return Ok(());
+        }
+        sleep(PAUSE);
+    }
+}
