@@ -12,7 +12,7 @@ const MAX_CHILDREN: u32 = 512;
 
 /// Takes a description whose words are apart by single spaces. The error is the cause.
 pub(crate) fn check(description: &str) -> Result<(), String> {
-    let (mut levels, mut width, mut attached_nodes) = (0, 1, 0);
+    let (mut levels, mut width, mut attached_nodes) = (Vec::new(), 1, 0);
     let mut rest = description;
     while !rest.is_empty() {
         let item;
@@ -23,15 +23,18 @@ pub(crate) fn check(description: &str) -> Result<(), String> {
             // These number all attached nodes together, so only hwloc knows how many there must be.
             indexes.map_or(Ok(()), |indexes| check_list(indexes).map(drop))?;
         } else if !head.is_empty() {
-            levels += 1;
-            width *= count_of(head)?;
-            indexes.map_or(Ok(()), |indexes| check_indexes(indexes, width, rest.is_empty()))?;
+            let (kind, count) = read_level(head)?;
+            width *= count;
+            // Only the last level may be interleaved by the types of those above it.
+            let types = if rest.is_empty() { &levels[..] } else { &[] };
+            indexes.map_or(Ok(()), |indexes| check_indexes(indexes, width, types))?;
+            levels.push(kind);
         }
-        if levels > MAX_LEVELS || width > MAX_CPUS || attached_nodes > MAX_NODES {
+        if levels.len() > MAX_LEVELS || width > MAX_CPUS || attached_nodes > MAX_NODES {
             return Err(format!("it is past the limit of {MAX_LEVELS} levels, {MAX_CPUS} CPUs or {MAX_NODES} nodes"));
         }
     }
-    if levels == 0 { Err("it has no levels".into()) } else { Ok(()) }
+    if levels.is_empty() { Err("it has no levels".into()) } else { Ok(()) }
 }
 
 /// Splits off `type:count`, `type:count(attributes)`, `(attributes)` or `[attached memory]`.
@@ -57,7 +60,8 @@ fn decimal(text: &str) -> Option<u32> {
     text.parse().ok().filter(|number: &u32| number.to_string() == text)
 }
 
-fn count_of(level: &str) -> Result<u32, String> {
+/// A level's type, which may be left out, and its count.
+fn read_level(level: &str) -> Result<(&str, u32), String> {
     let (kind, count) = level.split_once(':').unwrap_or(("", level));
     let is_type = !kind.starts_with(|first: char| !first.is_ascii_alphabetic());
     // hwloc takes a memory-side cache for a level, and then aborts.
@@ -66,15 +70,15 @@ fn count_of(level: &str) -> Result<u32, String> {
     }
     decimal(count)
         .filter(|count| (1..=MAX_CHILDREN).contains(count))
+        .map(|count| (kind, count))
         .ok_or_else(|| format!("{level:?} needs a count from 1 to {MAX_CHILDREN}"))
 }
 
-fn check_indexes(indexes: &str, objects: u32, is_last_level: bool) -> Result<(), String> {
+fn check_indexes(indexes: &str, objects: u32, types: &[&str]) -> Result<(), String> {
     let numbers_all = if indexes.contains('*') {
         interleaves(indexes, objects)
     } else if indexes.starts_with(|first: char| first.is_ascii_alphabetic()) {
-        // Interleaving by type names, which must be those of levels above.
-        is_last_level
+        indexes.split(':').all(|name| types.iter().any(|kind| kind.eq_ignore_ascii_case(name)))
     } else {
         check_list(indexes)? == objects
     };

@@ -88,10 +88,8 @@ fn enter(inventory: &mut Inventory, element: &Element, parent: Option<Scope>) ->
             }
         }
         ("info", _) if element.is("name", ISOLATED_INFO)? => inventory.isolated |= &element.required("value")?,
-        ("distances2", _) if element.is("type", "NUMANode")? && element.is("indexing", "os")? => {
-            if element.required::<u64>("kind")? & MEANS_LATENCY != 0 && inventory.latencies.nodes.is_empty() {
-                return Ok(Scope::Latencies);
-            }
+        ("distances2", _) if inventory.latencies.nodes.is_empty() && element.holds_node_latencies()? => {
+            return Ok(Scope::Latencies);
         }
         ("indexes", Scope::Latencies) => return Ok(Scope::LatencyNodes),
         ("u64values", Scope::Latencies) => return Ok(Scope::LatencyValues),
@@ -155,6 +153,11 @@ impl Element<'_> {
 
     fn is(&self, name: &str, value: &str) -> Result<bool, String> {
         Ok(self.optional::<String>(name)?.is_some_and(|found| found == value))
+    }
+
+    fn holds_node_latencies(&self) -> Result<bool, String> {
+        let is_of_nodes = self.is("type", "NUMANode")? && self.is("indexing", "os")?;
+        Ok(is_of_nodes && self.required::<u64>("kind")? & MEANS_LATENCY != 0)
     }
 
     fn cpus(&self) -> Result<CpuSet, String> {

@@ -50,6 +50,7 @@ fn absurd_synthetic_machines_are_refused() {
         ("pu:2(indexes=1,1)", r#"the index "1""#),
         ("core:2 pu:2(indexes=2*2:2*2)", "does not number the level's 4 objects"),
         ("pack:2(indexes=core) core:2 pu:1", "does not number"),
+        ("pack:2 pu:2(indexes=numa)", "does not number"),
         ("memcache:2 pu:1", "cannot be a level"),
         ("sockets:2 cores:4", "hwloc does not know"),
     ] {
@@ -110,7 +111,7 @@ proptest! {
     #[test]
     fn hwloc_survives_every_synthetic_string_that_reaches_it(
         items in prop::collection::vec(synthetic_items(), 0..5),
-        last in select(&["pu:2", "2", "pu:2(indexes=core:pack)", "pu:2(indexes=numa:numa)", "pu:2(indexes=l3)", ""]),
+        last in select(&["pu:2", "2", "pu:2(indexes=core:pack)", "pu:2(indexes=numa)", "pu:2(indexes=l3:l3)", "pu:2(indexes=l3)", ""]),
     ) {
         if let Ok(description) = Description::synthetic(&format!("{} {last}", items.join(" "))) {
             prop_assert_eq!(description.machine.online().len(), description.xml.matches(r#"type="PU""#).count());

@@ -11,7 +11,7 @@ use crate::cpus;
 fn with_machine(name: &str, test: impl FnOnce(Machine)) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/topologies");
     if !folder.is_dir() {
-        // Written directly, because the test harness hides what `eprintln!` prints.
+        #[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln!` prints")]
         writeln!(stderr(), "skipped {name}: {} is absent", folder.display()).unwrap();
         return;
     }
