@@ -1,0 +1,273 @@
+//! Every claim on one machine, and the running totals that spare each call a walk over them.
+//!
+//! Invariants: no two claims hold the same CPU, none holds a reserved or offline one, and the node
+//! pool is never empty. A call on one key changes no other pod's set.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId};
+
+use crate::decide::{Event, Transition};
+use crate::demand::{Demand, Rank};
+use crate::geometry::Geometry;
+use crate::memory::Ledger;
+use crate::placement::{Charge, Claim, Found, Page, Placement, State};
+use crate::reserved::pool_floor;
+use crate::usage::{LargestFit, NodeUsage};
+
+/// Keys are whatever names a pod for its whole life, such as its UID.
+#[derive(Clone, Debug)]
+pub struct Allocator {
+    geometry: Arc<Geometry>,
+    reserved: CpuSet,
+    /// What keeps the node pool from being empty.
+    floor: CpuSet,
+    claims: BTreeMap<String, Box<Claim>>,
+    /// The keys of short and waiting pods.
+    owed: BTreeSet<String>,
+    held: CpuSet,
+    pod_pools: CpuSet,
+    ledger: Ledger,
+    free_memory: BTreeMap<NodeId, FreeMemory>,
+    unplaced_hugepages: BTreeMap<String, Vec<Charge>>,
+    /// Whether anything was freed since the last retry.
+    is_retry_due: bool,
+}
+
+impl Allocator {
+    pub fn new(machine: Arc<Machine>, reserved: CpuSet) -> Self {
+        Self {
+            floor: pool_floor(&machine, &reserved, &CpuSet::new()),
+            ledger: Ledger::new(&machine),
+            geometry: Arc::new(Geometry::new(machine)),
+            reserved,
+            claims: BTreeMap::new(),
+            owed: BTreeSet::new(),
+            held: CpuSet::new(),
+            pod_pools: CpuSet::new(),
+            free_memory: BTreeMap::new(),
+            unplaced_hugepages: BTreeMap::new(),
+            is_retry_due: false,
+        }
+    }
+
+    pub fn machine(&self) -> &Arc<Machine> {
+        &self.geometry.machine
+    }
+
+    /// As configured, so some may be offline.
+    pub fn reserved(&self) -> &CpuSet {
+        &self.reserved
+    }
+
+    pub fn claim(&self, key: &str) -> Option<&Claim> {
+        self.claims.get(key).map(AsRef::as_ref)
+    }
+
+    /// In the order of their keys.
+    pub fn claims(&self) -> impl Iterator<Item = (&str, &Claim)> {
+        self.claims.iter().map(|(key, claim)| (key.as_str(), claim.as_ref()))
+    }
+
+    /// Every online CPU that is neither held nor isolated.
+    pub fn node_pool(&self) -> CpuSet {
+        &(&(self.machine().online() - &self.held) - self.machine().isolated()) | &self.floor
+    }
+
+    /// An arrival or a resize; an equal demand changes nothing. CPUs given up drain until [`settle`](Self::settle).
+    pub fn request(&mut self, key: &str, demand: Demand, mut rank: Rank) -> &Claim {
+        if self.claim(key).is_some_and(|claim| claim.demand == demand) {
+            return &self.claims[key];
+        }
+        self.set_unplaced_hugepages(key, BTreeMap::new());
+        let previous = self.withdraw(key);
+        if let Some(previous) = &previous {
+            self.is_retry_due = true;
+            if previous.state != State::Placed {
+                rank.since = rank.since.min(previous.rank.since);
+            }
+        }
+        let found = previous.as_deref().map(Found::of).unwrap_or_default();
+        let claim = self.transition(Event::Request, previous.as_deref(), found).decide(demand, rank);
+        self.enter(key, claim)
+    }
+
+    /// The pod's resize is over: its draining CPUs go back to the node.
+    pub fn settle(&mut self, key: &str) {
+        if let Some(claim) = self.claims.get_mut(key).filter(|claim| !claim.draining.is_empty()) {
+            self.held -= &std::mem::take(&mut claim.draining);
+            self.is_retry_due = true;
+        }
+    }
+
+    pub fn release(&mut self, key: &str) {
+        self.set_unplaced_hugepages(key, BTreeMap::new());
+        self.is_retry_due |= self.withdraw(key).is_some();
+    }
+
+    /// Takes over a running pod, keeping all of `found` that is valid. Surplus CPUs drain.
+    ///
+    /// No free CPU is taken, as it may be that of a pod yet to be adopted: a pod that lacks some is
+    /// short or waiting until the next [`retry`](Self::retry).
+    pub fn adopt(&mut self, key: &str, demand: Demand, rank: Rank, found: Found) -> &Claim {
+        self.release(key);
+        // What one pod runs on outranks what another merely has left over.
+        if !found.cpus.is_disjoint(&self.held) {
+            for claim in self.claims.values_mut() {
+                self.held -= &(&claim.draining & &found.cpus);
+                claim.draining -= &found.cpus;
+            }
+        }
+        if !found.cpus.is_disjoint(&self.floor) {
+            let floor = pool_floor(self.machine(), &self.reserved, &(&self.held | &found.cpus));
+            if floor.is_disjoint(&self.held) {
+                self.floor = floor;
+            }
+        }
+        self.is_retry_due = true;
+        let claim = self.transition(Event::Adoption, None, found).decide(demand, rank);
+        self.enter(key, claim)
+    }
+
+    /// Offers what was freed to short pods, then to waiting ones; within each, by priority and then the longest wait.
+    /// Returns the keys whose CPUs, memory nodes or state changed, in that order.
+    pub fn retry(&mut self) -> Vec<String> {
+        if !std::mem::take(&mut self.is_retry_due) {
+            return Vec::new();
+        }
+        let mut keys: Vec<String> = self.owed.iter().cloned().collect();
+        keys.sort_by_cached_key(|key| {
+            let Claim { state, rank, .. } = *self.claims[key];
+            (state != State::Short, Reverse(rank.priority), rank.since)
+        });
+        keys.retain(|key| self.revisit(key, Event::Retry).is_some_and(|before| has_moved(&before, &self.claims[key])));
+        keys
+    }
+
+    /// Follows CPU or memory hotplug, or a change of the reserved CPUs, and then retries. A pod loses only
+    /// what it may no longer have. Returns the keys whose CPUs, memory nodes or state changed.
+    pub fn reconfigure(&mut self, machine: Arc<Machine>, reserved: CpuSet) -> Vec<String> {
+        let before = self.claims.clone();
+        self.floor = pool_floor(&machine, &reserved, &self.held);
+        self.reserved = reserved;
+        self.ledger = Ledger::new(&machine);
+        self.ledger.set_available(&self.free_memory);
+        self.geometry = Arc::new(Geometry::new(machine));
+
+        // All keep their memory before any looks for more.
+        let placements = self.claims.values_mut().filter_map(|claim| claim.placement.as_mut());
+        for charges in placements.map(|placement| &mut placement.memory).chain(self.unplaced_hugepages.values_mut()) {
+            *charges = charges.iter().filter_map(|&charge| self.ledger.book(charge)).collect();
+        }
+        for key in before.keys() {
+            self.revisit(key, Event::Reconfiguration);
+        }
+        self.is_retry_due = true;
+        self.retry();
+        before.into_iter().filter(|(key, claim)| has_moved(claim, &self.claims[key])).map(|(key, _)| key).collect()
+    }
+
+    /// What the kernel has available, which new bound memory and hugepages must also fit in. Until this
+    /// is called, only planned memory counts.
+    pub fn set_free_memory(&mut self, free: BTreeMap<NodeId, FreeMemory>) {
+        self.is_retry_due |= self.ledger.set_available(&free);
+        self.free_memory = free;
+    }
+
+    /// Stands in for the kernel's figures where there are none: plans the hugepages of a pod without a
+    /// claim on the lowest node that holds them. Bytes by page size; an empty map or a release clears them.
+    pub fn set_unplaced_hugepages(&mut self, key: &str, hugepages: BTreeMap<u64, u64>) {
+        if let Some(charges) = self.unplaced_hugepages.remove(key) {
+            self.ledger.unbook(&charges);
+            self.is_retry_due = true;
+        }
+        let charges: Vec<Charge> = hugepages
+            .into_iter()
+            .flat_map(|(size, bytes)| self.ledger.book_anywhere(Page::Huge(size), bytes))
+            .collect();
+        if !charges.is_empty() {
+            self.unplaced_hugepages.insert(key.to_owned(), charges);
+        }
+    }
+
+    /// By NUMA node, in the order of their ids.
+    pub fn usage(&self) -> Vec<NodeUsage> {
+        let usable = self.usable();
+        let usage = self.machine().nodes().iter().enumerate().map(|(domain, node)| NodeUsage {
+            node: node.id,
+            reserved: &node.cpus - &usable,
+            exclusive: &(&node.cpus & &self.held) - &self.pod_pools,
+            pod_pool: &node.cpus & &self.pod_pools,
+            free: &(&node.cpus & &usable) - &self.held,
+            memory: self.ledger.usage(Page::Ordinary, domain),
+            hugepages: node.hugepages.keys().map(|&size| (size, self.ledger.usage(Page::Huge(size), domain))).collect(),
+        });
+        usage.collect()
+    }
+
+    pub fn largest_fit(&self) -> LargestFit {
+        let mut largest = LargestFit::default();
+        for node in self.usage() {
+            largest.cpus = largest.cpus.max((&node.free - self.machine().isolated()).count());
+            largest.memory_bytes = largest.memory_bytes.max(node.memory.capacity_bytes - node.memory.planned_bytes);
+        }
+        largest
+    }
+
+    fn usable(&self) -> CpuSet {
+        &(self.machine().online() - &self.reserved) - &self.floor
+    }
+
+    fn transition<'a>(&'a mut self, event: Event, previous: Option<&'a Claim>, found: Found) -> Transition<'a> {
+        let usable = self.usable();
+        Transition {
+            geometry: &self.geometry,
+            usable,
+            taken: &self.held,
+            ledger: &mut self.ledger,
+            event,
+            previous,
+            found,
+        }
+    }
+
+    /// Decides a claim again with the same demand, and returns what it was.
+    fn revisit(&mut self, key: &str, event: Event) -> Option<Box<Claim>> {
+        let previous = self.withdraw(key)?;
+        let transition = self.transition(event, Some(&previous), Found::of(&previous));
+        let claim = transition.decide(previous.demand.clone(), previous.rank);
+        self.enter(key, claim);
+        Some(previous)
+    }
+
+    fn withdraw(&mut self, key: &str) -> Option<Box<Claim>> {
+        let claim = self.claims.remove(key)?;
+        self.owed.remove(key);
+        self.held -= &claim.held();
+        if let Some(placement) = &claim.placement {
+            self.pod_pools -= &placement.cpus;
+            self.ledger.unbook(&placement.memory);
+        }
+        Some(claim)
+    }
+
+    /// The transition has booked the claim's memory already.
+    fn enter(&mut self, key: &str, claim: Claim) -> &Claim {
+        self.held |= &claim.held();
+        self.pod_pools |= &claim.placement.as_ref().map(Placement::pool).unwrap_or_default();
+        if claim.state != State::Placed {
+            self.owed.insert(key.to_owned());
+        }
+        self.claims.entry(key.to_owned()).or_insert(Box::new(claim))
+    }
+}
+
+fn has_moved(before: &Claim, after: &Claim) -> bool {
+    fn sets(claim: &Claim) -> impl PartialEq {
+        let placement = claim.placement.as_ref().map(|placement| (&placement.cpus, &placement.slices, &placement.mems));
+        (claim.state, &claim.draining, placement)
+    }
+    sets(before) != sets(after)
+}

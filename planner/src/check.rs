@@ -1,0 +1,238 @@
+//! Judges a set of placements against the rules, from the machine and the demands alone.
+//!
+//! It calls nothing of the search or the ledger, so that a fault there cannot hide here too.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use numapod_topology::{CpuSet, Machine, MemoryKind, NodeId, NodeSet};
+
+use crate::allocator::Allocator;
+use crate::demand::Demand;
+use crate::placement::{Page, Placement, State};
+
+/// One pod, as the checker sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub key: &'a str,
+    pub demand: &'a Demand,
+    pub state: State,
+    pub placement: Option<&'a Placement>,
+    pub draining: &'a CpuSet,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    /// `None` for a fault of the node as a whole.
+    pub key: Option<String>,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    #[error("CPUs {cpus} are also held by {other}")]
+    Overlap { cpus: CpuSet, other: String },
+    #[error("CPUs {0} are not online")]
+    Offline(CpuSet),
+    #[error("CPUs {0} are reserved")]
+    Reserved(CpuSet),
+    #[error("CPUs {0} are both in the pod set and draining")]
+    DrainingInUse(CpuSet),
+    #[error("it is {0:?}, which its CPUs do not bear out")]
+    WrongState(State),
+    #[error("the pod set has {has} CPUs for a demand of {asked}")]
+    SetSize { has: u32, asked: u32 },
+    #[error("container {container} has {has} CPUs for a demand of {asked}")]
+    SliceSize { container: String, has: u32, asked: u32 },
+    #[error("container {0} has CPUs outside the pod set, or in another slice")]
+    SliceAstray(String),
+    #[error("the pod pool is needed and empty")]
+    EmptyPodPool,
+    #[error("isolated CPUs {0} are in a pool, or in a slice of several CPUs")]
+    Isolated(CpuSet),
+    #[error("container {0} has part of a core, despite whole-cores")]
+    SplitCore(String),
+    #[error("its CPUs are not within one NUMA node, despite single-node")]
+    SpansNodes,
+    #[error("memory nodes {0} do not exist")]
+    UnknownMems(NodeSet),
+    #[error("memory nodes {0}, which the kubelet chose, are left out")]
+    KubeletMems(NodeSet),
+    #[error("memory is planned on node {0}, outside its memory nodes")]
+    ChargeAstray(NodeId),
+    #[error("more {0:?} memory is planned than it asks for")]
+    Overcharged(Page),
+    #[error("node {node} has {planned} bytes of {page:?} memory planned, and room for {capacity}")]
+    Overcommitted { node: NodeId, page: Page, planned: u128, capacity: u64 },
+    #[error("the node pool is empty")]
+    EmptyNodePool,
+    #[error("the node pool is {0}, not the CPUs that nobody holds")]
+    WrongNodePool(CpuSet),
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.key.as_deref().unwrap_or("node"), self.fault)
+    }
+}
+
+/// Checks every claim, and the allocator's own idea of the node pool.
+pub fn check(allocator: &Allocator) -> Vec<Violation> {
+    let entries = allocator.claims().map(|(key, claim)| Entry {
+        key,
+        demand: &claim.demand,
+        state: claim.state,
+        placement: claim.placement.as_ref(),
+        draining: &claim.draining,
+    });
+    let (machine, entries) = (allocator.machine(), entries.collect::<Vec<_>>());
+    let mut violations = check_placements(machine, allocator.reserved(), &entries);
+    let pool = allocator.node_pool();
+    let unheld = entries.iter().fold(machine.online().clone(), |rest, entry| &rest - &held(entry));
+    if pool.is_empty() || !pool.is_subset(&unheld) || !(&unheld - machine.isolated()).is_subset(&pool) {
+        violations.push(Violation { key: None, fault: Fault::WrongNodePool(pool) });
+    }
+    violations
+}
+
+/// Lists every broken rule; none means that the placements can be enforced together.
+pub fn check_placements(machine: &Machine, reserved: &CpuSet, entries: &[Entry]) -> Vec<Violation> {
+    let mut violations = Vec::new();
+    let mut taken = CpuSet::new();
+    for (index, entry) in entries.iter().enumerate() {
+        let cpus = held(entry);
+        let mut faults = Vec::new();
+        if !cpus.is_disjoint(&taken) {
+            for other in &entries[..index] {
+                let overlap = |cpus| Fault::Overlap { cpus, other: other.key.to_owned() };
+                faults.extend(unless_empty(&cpus & &held(other), overlap));
+            }
+        }
+        taken |= &cpus;
+        faults.extend(unless_empty(&cpus - machine.online(), Fault::Offline));
+        faults.extend(unless_empty(&cpus & reserved, Fault::Reserved));
+        check_counts(entry, &mut faults);
+        if let Some(placement) = entry.placement {
+            faults.extend(unless_empty(&placement.cpus & entry.draining, Fault::DrainingInUse));
+            check_rules(machine, entry.demand, placement, &mut faults);
+            check_memory(machine, entry.demand, placement, &mut faults);
+        }
+        violations.extend(faults.into_iter().map(|fault| Violation { key: Some(entry.key.to_owned()), fault }));
+    }
+
+    let mut faults = overcommitted(machine, entries);
+    let balanced = machine.online() - machine.isolated();
+    if machine.online().is_subset(&taken) || (!balanced.is_empty() && balanced.is_subset(&taken)) {
+        faults.push(Fault::EmptyNodePool);
+    }
+    violations.extend(faults.into_iter().map(|fault| Violation { key: None, fault }));
+    violations
+}
+
+fn held(entry: &Entry) -> CpuSet {
+    entry.placement.map(|placement| &placement.cpus).into_iter().chain([entry.draining]).collect()
+}
+
+fn unless_empty(cpus: CpuSet, fault: impl FnOnce(CpuSet) -> Fault) -> Option<Fault> {
+    (!cpus.is_empty()).then(|| fault(cpus))
+}
+
+/// No pod has more than it asks for, and a placed one has exactly that.
+fn check_counts(entry: &Entry, faults: &mut Vec<Fault>) {
+    let Entry { demand, state, .. } = *entry;
+    let nothing = Placement::default();
+    let placement = entry.placement.unwrap_or(&nothing);
+    let mut lacks = Vec::new();
+    let mut compare = |has: u32, asked: u32, fault: Fault| match has.cmp(&asked) {
+        std::cmp::Ordering::Less => lacks.push(fault),
+        std::cmp::Ordering::Equal => {}
+        std::cmp::Ordering::Greater => faults.push(fault),
+    };
+
+    let (has, asked) = (placement.cpus.count(), demand.cpus());
+    compare(has, asked, Fault::SetSize { has, asked });
+    let mut sizes: BTreeMap<&String, (u32, u32)> =
+        placement.slices.iter().map(|(name, cpus)| (name, (cpus.count(), 0))).collect();
+    for (name, asked) in &demand.exclusive {
+        sizes.entry(name).or_default().1 = *asked;
+    }
+    for (name, (has, asked)) in sizes {
+        compare(has, asked, Fault::SliceSize { container: name.clone(), has, asked });
+    }
+    if demand.needs_pool && demand.budget.is_some() && placement.pool().is_empty() {
+        lacks.push(Fault::EmptyPodPool);
+    }
+
+    match state {
+        State::Placed => faults.append(&mut lacks),
+        State::Waiting if has == 0 && !lacks.is_empty() => {}
+        State::Short if has > 0 && !lacks.is_empty() => {}
+        State::Waiting | State::Short => faults.push(Fault::WrongState(state)),
+    }
+}
+
+fn check_rules(machine: &Machine, demand: &Demand, placement: &Placement, faults: &mut Vec<Fault>) {
+    let mut rest = placement.cpus.clone();
+    let mut misused = &placement.cpus & machine.isolated();
+    for (name, slice) in &placement.slices {
+        if !slice.is_subset(&rest) {
+            faults.push(Fault::SliceAstray(name.clone()));
+        }
+        rest -= slice;
+        if slice.len() == 1 {
+            misused -= slice;
+        }
+        let splits_core =
+            || slice.iter().filter_map(|cpu| machine.core_of(cpu)).any(|core| !core.cpus.is_subset(slice));
+        if demand.whole_cores && splits_core() {
+            faults.push(Fault::SplitCore(name.clone()));
+        }
+    }
+    faults.extend(unless_empty(misused, Fault::Isolated));
+    if demand.single_node && !machine.nodes().iter().any(|node| placement.cpus.is_subset(&node.cpus)) {
+        faults.push(Fault::SpansNodes);
+    }
+}
+
+fn check_memory(machine: &Machine, demand: &Demand, placement: &Placement, faults: &mut Vec<Fault>) {
+    let known: NodeSet = machine.nodes().iter().map(|node| node.id).collect();
+    if !placement.mems.is_subset(&known) {
+        faults.push(Fault::UnknownMems(&placement.mems - &known));
+    }
+    let left_out = &(&demand.memory_nodes & &known) - &placement.mems;
+    if !left_out.is_empty() {
+        faults.push(Fault::KubeletMems(left_out));
+    }
+    let mut planned = BTreeMap::<Page, u128>::new();
+    for charge in &placement.memory {
+        *planned.entry(charge.page).or_default() += u128::from(charge.bytes);
+        if !placement.mems.contains(charge.node) {
+            faults.push(Fault::ChargeAstray(charge.node));
+        }
+    }
+    for (page, planned) in planned {
+        let asked = match page {
+            Page::Ordinary => demand.memory_bytes,
+            Page::Huge(size) => demand.hugepages.get(&size).copied().unwrap_or(0),
+        };
+        if planned > u128::from(asked) {
+            faults.push(Fault::Overcharged(page));
+        }
+    }
+}
+
+fn overcommitted(machine: &Machine, entries: &[Entry]) -> Vec<Fault> {
+    let mut planned = BTreeMap::<(NodeId, Page), u128>::new();
+    for charge in entries.iter().filter_map(|entry| entry.placement).flat_map(|placement| &placement.memory) {
+        *planned.entry((charge.node, charge.page)).or_default() += u128::from(charge.bytes);
+    }
+    let faults = planned.into_iter().filter_map(|((node, page), planned)| {
+        let ordinary = machine.node(node).filter(|node| node.memory_kind == MemoryKind::Dram);
+        let capacity = ordinary.map_or(0, |node| match page {
+            Page::Ordinary => node.memory_bytes,
+            Page::Huge(size) => node.hugepages.get(&size).copied().unwrap_or(0),
+        });
+        (planned > u128::from(capacity)).then_some(Fault::Overcommitted { node, page, planned, capacity })
+    });
+    faults.collect()
+}

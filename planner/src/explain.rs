@@ -1,0 +1,124 @@
+//! Works out why a search ended as it did: the rule that decided, or the cause, and a note on each node.
+
+use numapod_topology::CpuSet;
+
+use crate::demand::Demand;
+use crate::geometry::Geometry;
+use crate::grow::{Growth, Refusal};
+use crate::reason::{Cause, Note, Rule, Verdict};
+use crate::search::{Choice, Query, Search, Want};
+
+pub(crate) struct Attempt<'a> {
+    pub geometry: &'a Geometry,
+    pub demand: &'a Demand,
+    pub query: Query<'a>,
+    /// The CPUs that devices or the kubelet's memory drew the pod to, if any.
+    pub home: &'a CpuSet,
+}
+
+impl Attempt<'_> {
+    pub(crate) fn growth(&self, choice: Choice) -> Growth {
+        let mut notes = self.notes(&choice.domains);
+        let rivals = choice.contenders.iter().filter(|(domain, _)| !choice.domains.contains(domain));
+        for (domain, score) in rivals.clone() {
+            notes[*domain].verdict = Verdict::Lost(choice.score.deciding_rule(score));
+        }
+        let rule = if !self.home.is_empty() {
+            let is_at_home = choice.cpus.is_subset(self.home);
+            match (self.demand.device_nodes.is_empty(), is_at_home) {
+                (false, true) => Rule::Devices,
+                (true, true) => Rule::KubeletMemory,
+                (_, false) => Rule::HomeIsFull,
+            }
+        } else if choice.domains.len() > 1 {
+            Rule::FewestNodes
+        } else {
+            rivals.map(|(_, score)| score).min().map_or(Rule::OnlyNode, |score| choice.score.deciding_rule(score))
+        };
+        Growth { domains: choice.domains, rule, notes }
+    }
+
+    pub(crate) fn refusal(&self, usable: &CpuSet) -> Refusal {
+        Refusal { cause: self.cause(usable), notes: self.notes(&[]) }
+    }
+
+    fn cause(&self, usable: &CpuSet) -> Cause {
+        let Self { geometry, demand, query, .. } = *self;
+        let Query { want, available, beside, .. } = query;
+        let asked = demand.cpus();
+        let singles = demand.exclusive.iter().map(|(_, cpus)| u32::from(*cpus == 1)).sum();
+        let most = self.countable(usable, singles);
+        if asked > most {
+            return Cause::TooLarge { asked, most };
+        }
+        if let Some((container, cpus)) = self.never_whole(usable) {
+            return Cause::NeverWhole { container: container.clone(), cpus: *cpus, widths: geometry.widths.clone() };
+        }
+        if let Some(need) = query.memory.iter().find(|need| need.total_room() < need.bytes && !demand.single_node) {
+            return Cause::Memory { page: need.page, bytes: need.bytes };
+        }
+        if demand.single_node && !beside.is_empty() {
+            let own_node = available & &geometry.cpus_of(&geometry.domains_of(beside));
+            let nodes = geometry.machine.nodes_of(beside);
+            let free = self.countable(&own_node, want.singles);
+            return Cause::OwnNodeFull { lacking: want.cpus, nodes, free, whole: demand.whole_cores };
+        }
+        if demand.single_node {
+            let sizes = geometry.machine.nodes().iter().map(|node| self.countable(&(&node.cpus & usable), singles));
+            return Cause::SingleNode {
+                cpus: asked,
+                memory: query.memory.iter().map(|need| (need.page, need.bytes)).collect(),
+                largest: sizes.max().unwrap_or(0),
+            };
+        }
+        let free = self.countable(available, want.singles);
+        if free < want.cpus {
+            return Cause::Cpus { lacking: want.cpus, free };
+        }
+        Cause::WholeCores { lacking: want.whole_cpus(), free: Search::new(geometry, query).stock().whole_cpus }
+    }
+
+    /// How many of these CPUs a pod with this many one-CPU containers could use.
+    fn countable(&self, cpus: &CpuSet, singles: u32) -> u32 {
+        let isolated = (cpus & self.geometry.machine.isolated()).count();
+        cpus.count() - isolated + isolated.min(singles)
+    }
+
+    /// A container whose count no whole cores add up to, even on the empty machine.
+    fn never_whole(&self, usable: &CpuSet) -> Option<&(String, u32)> {
+        self.demand.exclusive.iter().filter(|_| self.demand.whole_cores).find(|&&(_, cpus)| {
+            let want = Want { singles: u32::from(cpus == 1), ..Want::whole(cpus) };
+            !Search::new(self.geometry, Query::new(usable, &want, &CpuSet::new())).has_cpus()
+        })
+    }
+
+    /// Judges each domain on its own. One that would have done is marked as lost on the first rule.
+    fn notes(&self, chosen: &[usize]) -> Vec<Note> {
+        let Query { want, available, beside, memory, single_node, .. } = self.query;
+        let notes = self.geometry.domains.iter().enumerate().map(|(index, domain)| {
+            let free = self.countable(&(available & &domain.cpus), want.singles);
+            let short_of = memory.iter().find(|need| need.room[index] < need.bytes);
+            let verdict = if chosen.contains(&index) {
+                Verdict::Chosen
+            } else if domain.cpus.is_empty() {
+                Verdict::NoCpus
+            } else if !self.home.is_empty() && domain.cpus.is_disjoint(self.home) {
+                Verdict::AwayFromHome
+            } else if single_node && domain.node.is_none() {
+                Verdict::NotANode
+            } else if !beside.is_empty() && domain.cpus.is_disjoint(beside) && (single_node || !chosen.is_empty()) {
+                Verdict::NotOwn
+            } else if free < want.cpus {
+                Verdict::TooFewCpus { needed: want.cpus }
+            } else if let Some(need) = short_of {
+                Verdict::TooLittleMemory { page: need.page, room: need.room[index], needed: need.bytes }
+            } else if want.whole.is_empty() {
+                Verdict::Lost(Rule::Nearest)
+            } else {
+                Verdict::NoWholeCores
+            };
+            Note { node: domain.node, free, verdict }
+        });
+        notes.collect()
+    }
+}

@@ -1,0 +1,159 @@
+//! The machine, indexed once for searching.
+//!
+//! A *domain* is a NUMA node, at its position in [`Machine::nodes`]. CPUs that are in no node form
+//! one more domain after those, with no memory and far from everything.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use numapod_topology::{CpuId, CpuSet, Machine, NodeId, NodeSet};
+use smallvec::SmallVec;
+
+pub(crate) type Domains = SmallVec<[usize; 8]>;
+
+#[derive(Debug)]
+pub(crate) struct Domain {
+    pub node: Option<NodeId>,
+    pub cpus: CpuSet,
+}
+
+/// A core's place in the machine. Slots are sorted, so a domain's and an L3 group's lie together.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Slot {
+    pub domain: usize,
+    /// Cores with no L3 cache count as one group per domain.
+    pub l3: usize,
+    kind: u32,
+    /// A position in [`Machine::cores`].
+    core: usize,
+    /// A position in [`Geometry::widths`].
+    pub class: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Geometry {
+    pub machine: Arc<Machine>,
+    pub domains: Vec<Domain>,
+    pub slots: Vec<Slot>,
+    /// The distinct numbers of online threads that cores have, widest first.
+    pub widths: Vec<u32>,
+    /// The CPUs of each kind of core, fastest first.
+    pub kinds: Vec<CpuSet>,
+    slot_by_cpu: Vec<usize>,
+    distances: Vec<Vec<u64>>,
+    nearest: Vec<Vec<usize>>,
+}
+
+impl Geometry {
+    pub(crate) fn new(machine: Arc<Machine>) -> Self {
+        let mut domains: Vec<_> =
+            machine.nodes().iter().map(|node| Domain { node: Some(node.id), cpus: node.cpus.clone() }).collect();
+        let nodeless = machine.online() - &domains.iter().map(|domain| &domain.cpus).collect();
+        if !nodeless.is_empty() {
+            domains.push(Domain { node: None, cpus: nodeless });
+        }
+
+        let widths: BTreeSet<u32> = machine.cores().iter().map(|core| core.cpus.count()).collect();
+        let widths: Vec<u32> = widths.into_iter().rev().collect();
+        let mut kinds = BTreeMap::<u32, CpuSet>::new();
+        let mut slots = Vec::new();
+        for (index, core) in machine.cores().iter().enumerate() {
+            *kinds.entry(core.kind).or_default() |= &core.cpus;
+            let domain = core.node.and_then(|id| machine.node_index(id)).unwrap_or(machine.nodes().len());
+            let l3 = core.l3.unwrap_or(machine.l3_groups().len() + domain);
+            let class = widths.partition_point(|&width| width > core.cpus.count());
+            slots.push(Slot { domain, l3, kind: core.kind, core: index, class });
+        }
+        slots.sort();
+
+        let mut slot_by_cpu = vec![0; machine.online().iter().last().map_or(0, |cpu| cpu.0 as usize + 1)];
+        for (index, slot) in slots.iter().enumerate() {
+            machine.cores()[slot.core].cpus.iter().for_each(|cpu| slot_by_cpu[cpu.0 as usize] = index);
+        }
+
+        let distances: Vec<Vec<u64>> =
+            domains.iter().map(|from| domains.iter().map(|to| round_trip(&machine, from, to)).collect()).collect();
+        let nearest = distances.iter().map(|row| ascending(row)).collect();
+        Self { machine, domains, slots, widths, kinds: kinds.into_values().collect(), slot_by_cpu, distances, nearest }
+    }
+
+    /// The position in `slots` of an online CPU's core.
+    pub(crate) fn slot_of(&self, cpu: CpuId) -> usize {
+        self.slot_by_cpu[cpu.0 as usize]
+    }
+
+    pub(crate) fn threads(&self, slot: usize) -> &CpuSet {
+        &self.machine.cores()[self.slots[slot].core].cpus
+    }
+
+    /// Every thread of the cores that these CPUs are on.
+    pub(crate) fn with_siblings(&self, cpus: &CpuSet) -> CpuSet {
+        cpus.iter().map(|cpu| self.threads(self.slot_of(cpu))).collect()
+    }
+
+    /// The part of `cpus` that makes up whole cores.
+    pub(crate) fn whole_cores(&self, cpus: &CpuSet) -> CpuSet {
+        cpus.iter().filter(|&cpu| self.threads(self.slot_of(cpu)).is_subset(cpus)).collect()
+    }
+
+    pub(crate) fn domains_of(&self, cpus: &CpuSet) -> Domains {
+        (0..self.domains.len()).filter(|&domain| !self.domains[domain].cpus.is_disjoint(cpus)).collect()
+    }
+
+    /// Nodes that the machine lacks are left out.
+    pub(crate) fn domains_of_nodes(&self, nodes: &NodeSet) -> Domains {
+        nodes.iter().filter_map(|id| self.machine.node_index(id)).collect()
+    }
+
+    pub(crate) fn cpus_of(&self, domains: &[usize]) -> CpuSet {
+        domains.iter().map(|&domain| &self.domains[domain].cpus).collect()
+    }
+
+    /// The CPUs of these nodes. A node without CPUs, such as a GPU's, stands for the nearest ones that have some.
+    pub(crate) fn cpus_near(&self, nodes: &NodeSet) -> CpuSet {
+        let mut cpus = CpuSet::new();
+        for from in self.domains_of_nodes(nodes) {
+            if !self.domains[from].cpus.is_empty() {
+                cpus |= &self.domains[from].cpus;
+                continue;
+            }
+            let with_cpus = self.nearest(from).iter().filter(|&&to| !self.domains[to].cpus.is_empty());
+            let least = with_cpus.clone().next().map(|&to| self.distance(from, to));
+            for &to in with_cpus.take_while(|&&to| Some(self.distance(from, to)) == least) {
+                cpus |= &self.domains[to].cpus;
+            }
+        }
+        cpus
+    }
+
+    pub(crate) fn distance(&self, from: usize, to: usize) -> u64 {
+        self.distances[from][to]
+    }
+
+    pub(crate) fn distance_to_all(&self, from: usize, others: &[usize]) -> u64 {
+        let row = &self.distances[from];
+        others.iter().map(|&to| row[to]).sum()
+    }
+
+    /// Every domain, by distance from this one and then by id.
+    pub(crate) fn nearest(&self, from: usize) -> &[usize] {
+        &self.nearest[from]
+    }
+}
+
+/// Firmware may give a different distance each way. Their sum makes a set's spread independent of its order.
+fn round_trip(machine: &Machine, from: &Domain, to: &Domain) -> u64 {
+    match (from.node, to.node) {
+        (Some(from), Some(to)) => u64::from(machine.distance(from, to)) + u64::from(machine.distance(to, from)),
+        _ => NODELESS_DISTANCE,
+    }
+}
+
+/// Beyond any distance between real nodes.
+pub(crate) const NODELESS_DISTANCE: u64 = 1 << 33;
+
+fn ascending(values: &[u64]) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..values.len()).collect();
+    order.sort_by_key(|&index| values[index]);
+    order
+}

@@ -1,0 +1,202 @@
+//! A pod's CPUs while they are being fitted to its demand, using none but its own.
+//!
+//! The slices, the pool and the spare CPUs are always disjoint, and no CPU is lost between them.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use numapod_topology::CpuSet;
+
+use crate::demand::Demand;
+use crate::geometry::Geometry;
+use crate::placement::Found;
+use crate::reason::Cause;
+use crate::search::{Query, Search, Want};
+
+pub(crate) struct Holding<'a> {
+    pub geometry: &'a Geometry,
+    pub demand: &'a Demand,
+    /// Parallel to the demand's exclusive containers.
+    pub slices: Vec<CpuSet>,
+    pub pool: CpuSet,
+    pub spare: CpuSet,
+}
+
+impl<'a> Holding<'a> {
+    /// Keeps all of `found` that the demand allows, and fills gaps from the rest. Its CPUs must be online.
+    pub(crate) fn new(geometry: &'a Geometry, demand: &'a Demand, found: &Found) -> Self {
+        let slices = vec![CpuSet::new(); demand.exclusive.len()];
+        let mut holding = Self { geometry, demand, slices, pool: CpuSet::new(), spare: found.cpus.clone() };
+        if found.cpus.is_empty() {
+            return holding;
+        }
+        let outside = if demand.single_node { &found.cpus - &main_node_cpus(geometry, found) } else { CpuSet::new() };
+        holding.spare -= &outside;
+        holding.keep_slices(found);
+        holding.pool = &(&found.pool & &holding.spare) - geometry.machine.isolated();
+        holding.spare -= &holding.pool;
+        if flaw(demand).is_none() {
+            holding.refill_slices();
+        }
+        holding.resize_pool();
+        holding.spare |= &outside;
+        holding
+    }
+
+    /// The pod set.
+    pub(crate) fn cpus(&self) -> CpuSet {
+        self.slices.iter().chain([&self.pool]).collect()
+    }
+
+    pub(crate) fn slices_by_name(&self) -> BTreeMap<String, CpuSet> {
+        let mut slices = BTreeMap::<String, CpuSet>::new();
+        for ((name, _), cpus) in self.demand.exclusive.iter().zip(&self.slices).filter(|(_, cpus)| !cpus.is_empty()) {
+            *slices.entry(name.clone()).or_default() |= cpus;
+        }
+        slices
+    }
+
+    pub(crate) fn asked(&self, slice: usize) -> u32 {
+        self.demand.exclusive[slice].1
+    }
+
+    pub(crate) fn lacking(&self, slice: usize) -> u32 {
+        self.asked(slice) - self.slices[slice].count()
+    }
+
+    /// The slices that lack CPUs. The neediest is first, as it is the hardest to keep together.
+    pub(crate) fn needy_slices(&self) -> Vec<usize> {
+        let mut slices: Vec<usize> = (0..self.slices.len()).filter(|&slice| self.lacking(slice) > 0).collect();
+        slices.sort_by_key(|&slice| Reverse(self.lacking(slice)));
+        slices
+    }
+
+    /// Such a slice cannot grow: it must keep its CPU, and the kernel would not balance its threads over it.
+    pub(crate) fn is_isolated(&self, slice: usize) -> bool {
+        !self.slices[slice].is_disjoint(self.geometry.machine.isolated())
+    }
+
+    fn keep_slices(&mut self, found: &Found) {
+        let mut seen: Vec<(usize, CpuSet)> = (self.demand.exclusive.iter().enumerate())
+            .filter_map(|(slice, (name, _))| Some((slice, found.slices.get(name)?.clone())))
+            .collect();
+        // A container that restarted unattended shows its whole pod's CPUs, so oversized slices choose last.
+        seen.sort_by_key(|(slice, cpus)| cpus.count() > self.asked(*slice));
+        let mut budget = self.demand.cpus();
+        for (slice, mut cpus) in seen {
+            let limit = self.asked(slice).min(budget);
+            cpus &= &self.spare;
+            if cpus.len() > 1 && limit > 1 {
+                cpus -= self.geometry.machine.isolated();
+            }
+            if (&cpus - &found.pool).count() >= limit {
+                cpus -= &found.pool;
+            }
+            if self.demand.whole_cores {
+                cpus = self.geometry.whole_cores(&cpus);
+            }
+            if cpus.count() > limit {
+                cpus = self.pick_for_slice(slice, &cpus, limit);
+            }
+            budget -= cpus.count();
+            self.spare -= &cpus;
+            self.slices[slice] = cpus;
+        }
+    }
+
+    fn refill_slices(&mut self) {
+        let isolated = self.geometry.machine.isolated();
+        let pool_cpus = self.demand.pool_cpus();
+        let pool_keeps = self.pool.count().max(u32::from(self.demand.needs_pool)).min(pool_cpus);
+        for slice in self.needy_slices() {
+            if self.is_isolated(slice) {
+                continue;
+            }
+            let mut source = if self.pool.count() > pool_cpus { &self.spare | &self.pool } else { self.spare.clone() };
+            let movable = (&(&self.spare | &self.pool) - isolated).count().saturating_sub(pool_keeps);
+            let mut most = self.lacking(slice).min(movable);
+            if most == 0 && self.asked(slice) == 1 {
+                source &= isolated;
+                most = 1;
+            }
+            let cpus = self.pick_for_slice(slice, &source, most);
+            self.spare -= &cpus;
+            self.pool -= &cpus;
+            self.slices[slice] |= &cpus;
+        }
+    }
+
+    fn resize_pool(&mut self) {
+        let slices: CpuSet = self.slices.iter().collect();
+        // Where the slices claim the whole budget, the pool's members still keep a CPU for as long as one is left.
+        let asked = self.demand.pool_cpus().max(u32::from(flaw(self.demand).is_some() && self.demand.needs_pool));
+        let size = asked.min(self.demand.cpus() - slices.count());
+        if self.pool.count() > size {
+            let kept = pick(self.geometry, &self.pool, Want::any(size), &CpuSet::new(), &slices);
+            self.spare |= &(&self.pool - &kept);
+            self.pool = kept;
+        } else {
+            let gained = pick(self.geometry, &self.spare, Want::any(size - self.pool.count()), &self.pool, &slices);
+            self.spare -= &gained;
+            self.pool |= &gained;
+        }
+    }
+
+    /// The best CPUs of `source` to add to a slice: `most` of them, or as many as its rules allow.
+    pub(crate) fn pick_for_slice(&self, slice: usize, source: &CpuSet, most: u32) -> CpuSet {
+        let mut want = if self.demand.whole_cores { Want::whole(most) } else { Want::any(most) };
+        want.singles = u32::from(self.asked(slice) == 1).min(most);
+        pick(self.geometry, source, want, &self.slices[slice], &self.cpus())
+    }
+}
+
+/// What is wrong with a demand in itself, on any machine.
+pub(crate) fn flaw(demand: &Demand) -> Option<Cause> {
+    let (budget, exclusive) = (demand.budget?, demand.exclusive_cpus());
+    if exclusive > budget {
+        Some(Cause::OverBudget { budget, exclusive })
+    } else {
+        (exclusive == budget && demand.needs_pool).then_some(Cause::EmptyPool { budget })
+    }
+}
+
+/// The CPUs of the node on which most of the pod runs.
+fn main_node_cpus(geometry: &Geometry, found: &Found) -> CpuSet {
+    let in_use = &found.slices.values().chain([&found.pool]).collect::<CpuSet>() & &found.cpus;
+    let nodes = geometry.machine.nodes().iter().map(|node| &node.cpus);
+    let main = nodes.min_by_key(|cpus| Reverse((cpus.intersection_len(&in_use), cpus.intersection_len(&found.cpus))));
+    main.cloned().unwrap_or_default()
+}
+
+/// Up to `most` threads of `source` that share a core with `own`.
+pub(crate) fn siblings(geometry: &Geometry, own: &CpuSet, source: &CpuSet, most: u32) -> CpuSet {
+    let balanced = source - geometry.machine.isolated();
+    let mut taken = CpuSet::new();
+    for sibling in own.iter().flat_map(|cpu| geometry.threads(geometry.slot_of(cpu))) {
+        if balanced.contains(sibling) && taken.count() < most {
+            taken.insert(sibling);
+        }
+    }
+    taken
+}
+
+/// As much of a want of at most one share as `source` can meet, beside `own` and near `pod`.
+fn pick(geometry: &Geometry, source: &CpuSet, want: Want, own: &CpuSet, pod: &CpuSet) -> CpuSet {
+    let is_strict = !want.whole.is_empty();
+    let balanced = source - geometry.machine.isolated();
+    if want.cpus == 0 || source.is_empty() {
+        return CpuSet::new();
+    }
+    if !is_strict && want.singles == 0 && balanced.count() <= want.cpus {
+        return balanced;
+    }
+    let first = siblings(geometry, own, source, if is_strict { 0 } else { want.cpus });
+    let (source, anchors) = (source - &first, geometry.domains_of(pod));
+    let most =
+        (want.cpus - first.count()).min(if is_strict { geometry.whole_cores(&source).count() } else { u32::MAX });
+    let choice = (1..=most).rev().find_map(|cpus| {
+        let want = Want { singles: want.singles, ..if is_strict { Want::whole(cpus) } else { Want::any(cpus) } };
+        Search::new(geometry, Query { anchors: &anchors, ..Query::new(&source, &want, own) }).run()
+    });
+    choice.map_or_else(|| first.clone(), |choice| &first | &choice.cpus)
+}

@@ -1,0 +1,250 @@
+//! The words for a [`Reason`].
+//!
+//! The line goes into a pod condition, so it leaves out the kernel's free memory, which moves all the time.
+
+use std::cmp::Reverse;
+use std::fmt::{self, Display, Formatter, from_fn};
+
+use numapod_topology::{NodeId, NodeSet};
+
+use super::{Cause, History, MemoryRemark, Note, Reason, Rule, Summary, Verdict};
+use crate::placement::Page;
+
+/// A line names no more nodes than this. The details name all.
+const NODES_IN_LINE: usize = 8;
+
+impl Reason {
+    /// One line for each NUMA node that the last search considered: why it won or lost.
+    pub fn details(&self) -> Vec<String> {
+        self.notes.iter().map(Note::to_string).collect()
+    }
+}
+
+impl Display for Reason {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match &self.summary {
+            Summary::NeedsNothing => f.write_str("it needs no CPUs of its own"),
+            Summary::Placed { cpus: count, nodes: on, history, memory } => {
+                write!(f, "{} on {}: ", cpus(*count), nodes(on))?;
+                write_history(f, *history, *count)?;
+                memory.fmt(f)
+            }
+            Summary::Owed { has, asked, cause } => {
+                if *has > 0 && has < asked {
+                    write!(f, "has {has} of {}: ", cpus(*asked))?;
+                }
+                write_cause(f, cause, &self.notes)
+            }
+        }
+    }
+}
+
+fn write_history(f: &mut Formatter<'_>, history: History, now: u32) -> fmt::Result {
+    match history {
+        History::Chosen(rule) => f.write_str(rule.as_winner()),
+        History::Resized { from } if from < now => write!(f, "grew from {from} onto the nearest free CPUs"),
+        History::Resized { from } if from > now => write!(f, "shrank from {from}, keeping a subset"),
+        History::Resized { .. } => f.write_str("divided anew among its containers"),
+        History::Adopted => f.write_str("kept as found in its cgroups"),
+        History::Mended => f.write_str("kept what was still valid, and took the nearest CPUs for the rest"),
+    }
+}
+
+impl Rule {
+    fn as_winner(self) -> &'static str {
+        match self {
+            Self::Devices => "beside its devices",
+            Self::KubeletMemory => "beside the memory that the kubelet gave it",
+            Self::HomeIsFull => "the nearest room to its devices or memory, whose nodes could not hold it",
+            Self::OnlyNode => "the only node that holds it",
+            Self::FewestNodes => "no one node holds it; these are the fewest, and nearest together",
+            Self::Nearest => "the nearest to its memory",
+            Self::WholeCores => "the most whole cores",
+            Self::FewestL3 => "the fewest L3 groups",
+            Self::CoreKind => "the fastest cores of one kind",
+            Self::TightestFit => "the tightest fit",
+            Self::LowestId => "the lowest id among equally good nodes",
+        }
+    }
+
+    fn as_loser(self) -> &'static str {
+        match self {
+            Self::Devices | Self::KubeletMemory | Self::HomeIsFull | Self::Nearest => "is farther away",
+            Self::OnlyNode | Self::FewestNodes => "would add a node",
+            Self::WholeCores => "has fewer whole cores to give",
+            Self::FewestL3 => "would take more L3 groups",
+            Self::CoreKind => "has slower or mixed cores",
+            Self::TightestFit => "is a looser fit",
+            Self::LowestId => "is no better, and has a higher id",
+        }
+    }
+}
+
+impl Display for MemoryRemark {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local => Ok(()),
+            Self::Elsewhere(mems) => write!(f, "; its memory is planned on {}", nodes(mems)),
+            Self::Spilled(mems) => write!(f, "; despite single-node, its memory needs {}", nodes(mems)),
+            Self::Unplanned { page, bytes } => write!(f, "; {} found no room to be planned in", memory(*page, *bytes)),
+        }
+    }
+}
+
+fn write_cause(f: &mut Formatter<'_>, cause: &Cause, notes: &[Note]) -> fmt::Result {
+    const BEST_EFFORT: &str = "set numapod.io/alignment to best-effort";
+    const SPLIT_CORES: &str = "set numapod.io/whole-cores to false";
+    match cause {
+        Cause::EmptyPool { budget } => write!(
+            f,
+            "the pod pool would be empty: exclusive containers take the whole budget of {}; \
+             raise the budget by 1 CPU for the other containers",
+            cpus(*budget)
+        ),
+        Cause::OverBudget { budget, exclusive } => {
+            write!(f, "exclusive containers ask for {}, over the budget of {budget}; raise it", cpus(*exclusive))
+        }
+        Cause::TooLarge { asked, most } => write!(
+            f,
+            "it needs {}, and beside reserved and isolated CPUs this machine has {most}; ask for fewer, or use a larger machine",
+            cpus(*asked)
+        ),
+        Cause::NeverWhole { container, cpus: count, widths } => {
+            let widths = widths.iter().map(u32::to_string).collect::<Vec<_>>().join(" or ");
+            write!(
+                f,
+                "whole-cores: container {container} asks for {}, which the usable cores of {widths} threads do not add up to; \
+                 change the count, or {SPLIT_CORES}",
+                cpus(*count)
+            )
+        }
+        Cause::Isolated { container } => write!(
+            f,
+            "container {container} is on an isolated CPU, which only a one-CPU container can use; re-create the pod to grow it"
+        ),
+        Cause::Cpus { lacking, free } => {
+            write!(
+                f,
+                "it needs {} and the machine has {free}; it fits once {} more free up",
+                free_cpus(*lacking),
+                lacking - free
+            )
+        }
+        Cause::WholeCores { lacking, free } => write!(
+            f,
+            "whole-cores: it needs exactly {} in free whole cores, which hold {free}; wait for cores to free up, or {SPLIT_CORES}",
+            cpus(*lacking)
+        ),
+        Cause::Memory { page, bytes } => {
+            write!(f, "it needs {}, more than the NUMA nodes have available; free that much", memory(*page, *bytes))?;
+            f.write_str(if *page == Page::Ordinary {
+                ", or set numapod.io/memory to local"
+            } else {
+                ", or ask for less"
+            })
+        }
+        Cause::SingleNode { cpus: count, memory: needs, largest } => {
+            write!(f, "single-node: no NUMA node can give it {}", cpus(*count))?;
+            needs.iter().try_for_each(|&(page, bytes)| write!(f, " and {}", memory(page, bytes)))?;
+            write!(f, " ({}); ", roomiest(notes))?;
+            if count > largest {
+                write!(f, "ask for at most {}, or {BEST_EFFORT}", cpus(*largest))
+            } else {
+                write!(f, "free that much on one node, or {BEST_EFFORT}")
+            }
+        }
+        Cause::OwnNodeFull { lacking, nodes: own, free, whole } => write!(
+            f,
+            "single-node: it needs {}{} on {}, which has {}; free some there, or {BEST_EFFORT}",
+            free_cpus(*lacking),
+            if *whole { " in whole cores" } else { "" },
+            nodes(own),
+            free_cpus(*free)
+        ),
+        Cause::NotTriedYet => {
+            f.write_str("it was found without all its CPUs; it gets more once every running pod is adopted")
+        }
+    }
+}
+
+/// The nodes that come closest to holding a pod, and what each has.
+fn roomiest(notes: &[Note]) -> impl Display {
+    let mut notes: Vec<&Note> = notes.iter().filter(|note| note.verdict != Verdict::NoCpus).collect();
+    let left_out = notes.len().saturating_sub(NODES_IN_LINE);
+    notes.sort_by_key(|note| (note.verdict == Verdict::AwayFromHome, Reverse(note.free)));
+    notes.truncate(NODES_IN_LINE);
+    notes.sort_by_key(|note| note.node);
+    from_fn(move |f| {
+        for (position, note) in notes.iter().enumerate() {
+            write!(f, "{}{}: {}", if position > 0 { ", " } else { "" }, domain(note.node), free_cpus(note.free))?;
+            match note.verdict {
+                Verdict::TooLittleMemory { page: Page::Ordinary, .. } => f.write_str(" but too little memory")?,
+                Verdict::TooLittleMemory { .. } => f.write_str(" but too few hugepages")?,
+                Verdict::NoWholeCores => f.write_str(" but not in whole cores")?,
+                Verdict::AwayFromHome => f.write_str(" but away from its devices or memory")?,
+                _ => {}
+            }
+        }
+        if left_out > 0 { write!(f, ", and {left_out} more") } else { Ok(()) }
+    })
+}
+
+impl Display for Note {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (name, free) = (domain(self.node), free_cpus(self.free));
+        match self.verdict {
+            Verdict::Chosen => write!(f, "{name}: chosen, with {free}"),
+            Verdict::Lost(rule) => write!(f, "{name}: {free}, but {}", rule.as_loser()),
+            Verdict::NoCpus => write!(f, "{name}: has no CPUs"),
+            Verdict::AwayFromHome => write!(f, "{name}: {free}, but away from the pod's devices or memory"),
+            Verdict::NotANode => write!(f, "{name}: {free}, but single-node needs a NUMA node"),
+            Verdict::NotOwn => write!(f, "{name}: {free}, but the pod grows where it is, or nearest to there"),
+            Verdict::TooFewCpus { needed } => write!(f, "{name}: {free}, of {needed} needed"),
+            Verdict::TooLittleMemory { page, room, needed } => {
+                write!(f, "{name}: {free}, but room for {} of the {} needed", bytes(room), memory(page, needed))
+            }
+            Verdict::NoWholeCores => write!(f, "{name}: {free}, but its whole cores do not add up"),
+        }
+    }
+}
+
+fn cpus(count: u32) -> impl Display {
+    from_fn(move |f| write!(f, "{count} CPU{}", if count == 1 { "" } else { "s" }))
+}
+
+fn free_cpus(count: u32) -> impl Display {
+    from_fn(move |f| write!(f, "{count} free CPU{}", if count == 1 { "" } else { "s" }))
+}
+
+fn domain(node: Option<NodeId>) -> impl Display {
+    from_fn(move |f| match node {
+        Some(node) => write!(f, "node {node}"),
+        None => f.write_str("outside any node"),
+    })
+}
+
+fn nodes(nodes: &NodeSet) -> impl Display {
+    from_fn(move |f| match nodes.len() {
+        0 => f.write_str("no NUMA node"),
+        1 => write!(f, "NUMA node {nodes}"),
+        _ => write!(f, "NUMA nodes {nodes}"),
+    })
+}
+
+fn memory(page: Page, amount: u64) -> impl Display {
+    from_fn(move |f| match page {
+        Page::Ordinary => write!(f, "{} of memory", bytes(amount)),
+        Page::Huge(size) => write!(f, "{} of {} hugepages", bytes(amount), bytes(size)),
+    })
+}
+
+/// For reading, not for parsing back: cut to a tenth of the largest unit.
+fn bytes(amount: u64) -> impl Display {
+    const UNITS: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+    let power = amount.checked_ilog(1024).unwrap_or(0);
+    let (tenths, unit) = ((u128::from(amount) * 10) >> (10 * power), UNITS[power as usize]);
+    from_fn(move |f| match tenths % 10 {
+        0 => write!(f, "{}{unit}", tenths / 10),
+        tenth => write!(f, "{}.{tenth}{unit}", tenths / 10),
+    })
+}

@@ -1,0 +1,248 @@
+//! Finds the fewest domains that together hold several resources, and of those the nearest together.
+//!
+//! This is a multi-dimensional cover, which is NP-hard. A depth-first search with pruning solves it
+//! exactly within [`STEPS`]. Past that, a greedy cover regrouped around each domain in turn stands
+//! in, so the whole is polynomial. Either way a set is found whenever one exists.
+
+use std::cmp::Reverse;
+
+use smallvec::SmallVec;
+
+use crate::geometry::{Domains, Geometry};
+
+/// Enough to visit every subset of 11 candidates, at every size, with no help from pruning.
+const STEPS: u32 = 4096;
+/// Equally near sets that go on to be compared by their cores. Nine nodes give at most 126.
+const TIES: usize = 128;
+
+type Amounts = SmallVec<[u64; 8]>;
+
+/// One resource: how much is lacking, and how much each domain has.
+pub(crate) struct Dimension {
+    pub need: u64,
+    pub supply: Vec<u64>,
+}
+
+pub(crate) struct Cover<'a> {
+    pub geometry: &'a Geometry,
+    pub dimensions: &'a [Dimension],
+    /// These hold the need when all are taken.
+    pub candidates: Domains,
+    /// What taking a domain costs, beside its distance to the others taken.
+    pub pull: &'a [u64],
+    /// The last word on a set whose sums suffice. A superset of an accepted set is accepted.
+    pub accepts: &'a dyn Fn(&[usize]) -> bool,
+}
+
+/// The best sets so far: all of one size and one cost.
+#[derive(Default)]
+struct Finalists {
+    sets: Vec<Domains>,
+    cost: u64,
+}
+
+impl Finalists {
+    fn has_use_for(&self, cost: u64) -> bool {
+        self.sets.is_empty() || cost < self.cost || (cost == self.cost && self.sets.len() < TIES)
+    }
+
+    fn offer(&mut self, set: &[usize], cost: u64) {
+        if !self.has_use_for(cost) {
+            return;
+        }
+        if cost < self.cost {
+            self.sets.clear();
+        }
+        self.cost = cost;
+        self.sets.push(Domains::from_slice(set));
+    }
+}
+
+impl Cover<'_> {
+    pub(crate) fn solve(mut self) -> Vec<Domains> {
+        let bounds = self.dimensions.iter().map(|dimension| (self.fewest_for(dimension), dimension));
+        let Some((fewest, scarcest)) = bounds.min_by_key(|&(fewest, _)| Reverse(fewest)) else { return Vec::new() };
+        // Largest first: if one resource alone decides, the first set tried is a smallest one.
+        self.candidates.sort_by_key(|&domain| Reverse(scarcest.supply[domain]));
+
+        let mut walk = Walk::new(&self);
+        for size in fewest..=self.candidates.len() {
+            walk.descend(0, size, 0);
+            if walk.steps == 0 || !walk.finalists.sets.is_empty() {
+                break;
+            }
+        }
+        let Walk { mut finalists, steps, .. } = walk;
+        if steps == 0 {
+            let mut start = finalists.sets.first().cloned().unwrap_or_else(|| self.greedy());
+            start.sort_by_key(|&domain| Reverse(scarcest.supply[domain]));
+            finalists.offer(&start, self.cost(&start));
+            for &centre in &self.candidates {
+                let set = self.regroup(&start, centre);
+                finalists.offer(&set, self.cost(&set));
+            }
+        }
+        finalists.sets
+    }
+
+    fn fewest_for(&self, dimension: &Dimension) -> usize {
+        let mut supplies: Vec<u64> = self.candidates.iter().map(|&domain| dimension.supply[domain]).collect();
+        supplies.sort_unstable();
+        let (mut lacking, mut count) = (dimension.need, 0);
+        while let Some(supply) = supplies.pop().filter(|_| lacking > 0) {
+            lacking = lacking.saturating_sub(supply);
+            count += 1;
+        }
+        count
+    }
+
+    fn cost(&self, set: &[usize]) -> u64 {
+        (0..set.len()).map(|at| self.pull[set[at]] + self.geometry.distance_to_all(set[at], &set[..at])).sum()
+    }
+
+    fn totals(&self, set: &[usize]) -> Amounts {
+        self.dimensions.iter().map(|dimension| dimension.total(set)).collect()
+    }
+
+    fn holds(&self, set: &[usize]) -> bool {
+        self.dimensions.iter().all(|dimension| dimension.total(set) >= dimension.need) && (self.accepts)(set)
+    }
+
+    /// Adds the domain that covers the largest share of what is lacking, then drops any that proved needless.
+    fn greedy(&self) -> Domains {
+        let (mut set, mut rest) = (Domains::new(), self.candidates.clone());
+        while !self.holds(&set) {
+            let totals = self.totals(&set);
+            let share = |domain: usize| -> f64 {
+                let shares = self.dimensions.iter().zip(&totals).map(|(dimension, &total)| {
+                    dimension.supply[domain].min(dimension.need.saturating_sub(total)) as f64 / dimension.need as f64
+                });
+                shares.sum()
+            };
+            let shares = rest.iter().map(|&domain| share(domain)).enumerate();
+            let Some((best, _)) = shares.min_by(|(_, a), (_, b)| b.total_cmp(a)) else { break };
+            set.push(rest.remove(best));
+        }
+        for position in (0..set.len()).rev() {
+            let domain = set.remove(position);
+            if !self.holds(&set) {
+                set.insert(position, domain);
+            }
+        }
+        set
+    }
+
+    /// Walks outward from `centre`, swapping each domain in for the smallest member not yet reached, where it can.
+    fn regroup(&self, start: &[usize], centre: usize) -> Domains {
+        let mut set = Domains::from_slice(start);
+        let mut totals = self.totals(start);
+        let mut movable = set.len();
+        for &domain in self.geometry.nearest(centre) {
+            let Some(last) = movable.checked_sub(1) else { break };
+            if let Some(position) = set[..movable].iter().position(|&member| member == domain) {
+                set[position..movable].rotate_left(1);
+                movable = last;
+                continue;
+            }
+            let out = set[last];
+            let swapped = |(dimension, total): (&Dimension, &u64)| {
+                total.saturating_sub(dimension.supply[out]).saturating_add(dimension.supply[domain])
+            };
+            let suffices = self.dimensions.iter().zip(&totals).all(|pair| swapped(pair) >= pair.0.need);
+            if !suffices || !self.candidates.contains(&domain) {
+                continue;
+            }
+            set[last] = domain;
+            if (self.accepts)(&set) {
+                totals = self.dimensions.iter().zip(&totals).map(swapped).collect();
+                movable = last;
+            } else {
+                set[last] = out;
+            }
+        }
+        set
+    }
+}
+
+impl Dimension {
+    pub(crate) fn total(&self, domains: &[usize]) -> u64 {
+        domains.iter().fold(0, |sum, &domain| sum.saturating_add(self.supply[domain]))
+    }
+}
+
+/// The exact search: every set of one size, in the order of the candidates.
+struct Walk<'a> {
+    cover: &'a Cover<'a>,
+    /// By position and dimension: the largest supply from that candidate on.
+    largest_from: Vec<u64>,
+    least_pull: u64,
+    least_distance: u64,
+    /// By depth and dimension: what the domains taken so far still lack.
+    lacking: Vec<u64>,
+    taken: Vec<usize>,
+    finalists: Finalists,
+    steps: u32,
+}
+
+impl<'a> Walk<'a> {
+    fn new(cover: &'a Cover<'a>) -> Self {
+        let Cover { geometry, dimensions, candidates, pull, .. } = cover;
+        let width = dimensions.len();
+        let mut largest_from = vec![0; (candidates.len() + 1) * width];
+        for (position, &domain) in candidates.iter().enumerate().rev() {
+            for (index, dimension) in dimensions.iter().enumerate() {
+                let cell = position * width + index;
+                largest_from[cell] = dimension.supply[domain].max(largest_from[cell + width]);
+            }
+        }
+        let mut lacking: Vec<u64> = dimensions.iter().map(|dimension| dimension.need).collect();
+        lacking.resize(largest_from.len(), 0);
+        let to_neighbour = |&from: &usize| {
+            geometry.nearest(from).iter().find(|&&to| to != from).map(|&to| geometry.distance(from, to))
+        };
+        Self {
+            cover,
+            largest_from,
+            least_pull: candidates.iter().map(|&domain| pull[domain]).min().unwrap_or(0),
+            least_distance: candidates.iter().filter_map(to_neighbour).min().unwrap_or(0),
+            lacking,
+            taken: Vec::new(),
+            finalists: Finalists::default(),
+            steps: STEPS,
+        }
+    }
+
+    fn descend(&mut self, from: usize, picks: usize, cost: u64) {
+        let Cover { geometry, dimensions, candidates, pull, accepts } = self.cover;
+        let (width, depth) = (dimensions.len(), self.taken.len());
+        if picks == 0 {
+            if self.lacking[depth * width..][..width].iter().all(|&lack| lack == 0) && accepts(&self.taken) {
+                self.finalists.offer(&self.taken, cost);
+            }
+            return;
+        }
+        let later = picks as u64 - 1;
+        let later_pairs = later * (depth as u64 + 1) + later * later.saturating_sub(1) / 2;
+        let least_later_cost = later * self.least_pull + later_pairs * self.least_distance;
+
+        for (position, &domain) in candidates[..=candidates.len() - picks].iter().enumerate().skip(from) {
+            let (lacking, next) = self.lacking[depth * width..].split_at_mut(width);
+            let largest = &self.largest_from[position * width..];
+            if self.steps == 0 || lacking.iter().zip(largest).any(|(&lack, most)| most.saturating_mul(later + 1) < lack)
+            {
+                return;
+            }
+            self.steps -= 1;
+            let cost = cost + pull[domain] + geometry.distance_to_all(domain, &self.taken);
+            if !self.finalists.has_use_for(cost + least_later_cost) {
+                continue;
+            }
+            for ((next, lack), dimension) in next.iter_mut().zip(lacking).zip(*dimensions) {
+                *next = lack.saturating_sub(dimension.supply[domain]);
+            }
+            self.taken.push(domain);
+            self.descend(position + 1, picks - 1, cost);
+            self.taken.pop();
+        }
+    }
+}
