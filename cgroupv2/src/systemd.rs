@@ -97,8 +97,8 @@ impl Bus {
         let result = self.link.take().map_or_else(Link::new, Ok).and_then(|mut link| {
             let outcome = match link.call(&self.socket, self.time_limit, method) {
                 Ok(()) => Outcome::Done,
-                Err(zbus::Error::MethodError(name, message, _)) if is_refusal(name.as_str()) => {
-                    tracing::debug!(error = name.as_str(), message, "systemd refused a unit property");
+                Err(error) if is_refusal(&error) => {
+                    tracing::debug!(%error, "systemd refused a unit property");
                     Outcome::Refused
                 }
                 Err(error) => return Err(error),
@@ -130,10 +130,14 @@ impl Bus {
 }
 
 /// Whether an error is about this one request. The others, such as no service or no access, would meet every call.
-fn is_refusal(error_name: &str) -> bool {
-    match error_name.strip_prefix("org.freedesktop.DBus.Error.") {
-        Some(name) => matches!(name, "InvalidArgs" | "PropertyReadOnly" | "UnknownProperty" | "FileNotFound"),
-        None => error_name.starts_with(SERVICE),
+fn is_refusal(error: &zbus::Error) -> bool {
+    use zbus::fdo::Error::{FileNotFound, InvalidArgs, PropertyReadOnly, UnknownProperty};
+    match error {
+        zbus::Error::FDO(error) => {
+            matches!(**error, InvalidArgs(_) | PropertyReadOnly(_) | UnknownProperty(_) | FileNotFound(_))
+        }
+        zbus::Error::MethodError(name, ..) => name.starts_with(SERVICE),
+        _ => false,
     }
 }
 
