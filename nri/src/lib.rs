@@ -1,1 +1,19 @@
-//! The plugin side of the container runtime's NRI protocol.
+//! The plugin side of NRI, the protocol by which containerd and CRI-O let a plugin act on each container.
+//!
+//! This is a hook and no more: [`serve`] tells a [`Plugin`] what is happening, and holds the runtime until it has
+//! acted. No reply adjusts or updates a container, because the runtime would store such a change and apply it again
+//! later, stale. The layers beneath, [`frame`] and [`call`], do no I/O and are public so that they can be fuzzed.
+
+pub mod call;
+mod connection;
+mod error;
+pub mod frame;
+mod model;
+#[cfg(feature = "scripted")]
+pub mod scripted;
+mod session;
+mod wire;
+
+pub use error::Error;
+pub use model::{Container, Event, EventKind, Pod};
+pub use session::{PLUGIN_NAME, Plugin, serve};

@@ -1,0 +1,92 @@
+//! What the runtime tells a plugin, as plain data.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+/// The moments at which the plugin is called. The runtime waits for the answer before it goes on.
+///
+/// Each has its number on the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EventKind {
+    /// Also comes again, with the same UID, when a sandbox is created anew.
+    RunPodSandbox = 1,
+    /// The container has no cgroup yet.
+    CreateContainer = 4,
+    /// The cgroup exists, and the program has not run.
+    StartContainer = 6,
+    PostStartContainer = 7,
+    /// The runtime is about to apply new resources.
+    UpdateContainer = 8,
+    PostUpdateContainer = 9,
+    /// The container is being stopped, or has exited.
+    StopContainer = 10,
+}
+
+impl EventKind {
+    pub const ALL: [Self; 7] = [
+        Self::RunPodSandbox,
+        Self::CreateContainer,
+        Self::StartContainer,
+        Self::PostStartContainer,
+        Self::UpdateContainer,
+        Self::PostUpdateContainer,
+        Self::StopContainer,
+    ];
+
+    /// The event's name, which is also that of its method.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RunPodSandbox => "RunPodSandbox",
+            Self::CreateContainer => "CreateContainer",
+            Self::StartContainer => "StartContainer",
+            Self::PostStartContainer => "PostStartContainer",
+            Self::UpdateContainer => "UpdateContainer",
+            Self::PostUpdateContainer => "PostUpdateContainer",
+            Self::StopContainer => "StopContainer",
+        }
+    }
+
+    /// The subscription to all of these. Every NRI version knows them; a bit that it did not know would fail the
+    /// registration.
+    pub(crate) fn mask() -> i32 {
+        Self::ALL.into_iter().map(|kind| 1 << (kind as i32 - 1)).sum()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Event {
+    pub kind: EventKind,
+    pub pod: Pod,
+    /// Present in every event but [`EventKind::RunPodSandbox`].
+    pub container: Option<Container>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Pod {
+    /// The UID that the kubelet knows, and that names the cgroup. For a static pod it is not the mirror pod's.
+    pub uid: String,
+    pub name: String,
+    pub namespace: String,
+    /// As they were when the sandbox was created. Empty in a synchronization, where a whole node's could take
+    /// many megabytes.
+    pub annotations: BTreeMap<String, String>,
+    pub runtime_handler: String,
+}
+
+/// In [`EventKind::UpdateContainer`], the resources are those about to be applied.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Container {
+    pub id: String,
+    pub pod_uid: Arc<str>,
+    pub name: String,
+    /// Its program has started and not exited. A paused container counts.
+    pub running: bool,
+    /// It was given device nodes, directly or through CDI.
+    pub has_devices: bool,
+    pub cpu_shares: Option<u64>,
+    /// In microseconds per period. `None` is no limit.
+    pub cpu_quota: Option<u64>,
+    /// In microseconds.
+    pub cpu_period: Option<u64>,
+    /// In bytes. `None` is no limit.
+    pub memory_limit: Option<u64>,
+}
