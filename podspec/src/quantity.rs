@@ -41,11 +41,25 @@ pub fn format_millis(millis: u64) -> String {
 
 /// The exact amount, with the largest binary suffix that divides it: `1536Mi`.
 pub fn format_bytes(bytes: u64) -> String {
-    let units = BINARY_SUFFIXES.into_iter().enumerate().map(|(index, suffix)| (1_u64 << (10 * (index + 1)), suffix));
-    match units.rev().find(|(unit, _)| bytes >= *unit && bytes.is_multiple_of(*unit)) {
+    match binary_units().find(|(unit, _)| bytes >= *unit && bytes.is_multiple_of(*unit)) {
         Some((unit, suffix)) => format!("{}{suffix}", bytes / unit),
         None => bytes.to_string(),
     }
+}
+
+/// For people: at most one decimal, as in `15.6Gi`.
+pub fn format_bytes_rounded(bytes: u64) -> String {
+    let Some((unit, suffix)) = binary_units().find(|(unit, _)| bytes >= *unit) else { return bytes.to_string() };
+    let tenths = (u128::from(bytes) * 10 + u128::from(unit / 2)) / u128::from(unit);
+    match tenths % 10 {
+        0 => format!("{}{suffix}", tenths / 10),
+        tenth => format!("{}.{tenth}{suffix}", tenths / 10),
+    }
+}
+
+/// Largest first.
+fn binary_units() -> impl Iterator<Item = (u64, &'static str)> {
+    BINARY_SUFFIXES.into_iter().enumerate().rev().map(|(index, suffix)| (1 << (10 * (index + 1)), suffix))
 }
 
 /// The value times `10^scale`, rounded up.

@@ -76,6 +76,15 @@ impl PodFacts {
     }
 }
 
+impl Resources {
+    /// All that the node has, including what the kubelet keeps back from pods.
+    pub fn capacity_of(node: &Node) -> Result<Self, Error> {
+        let capacity = node.status.as_ref().and_then(|status| status.capacity.as_ref());
+        let capacity = lists::requests(capacity, &"status.capacity")?;
+        Ok(Self::from_fn(|resource| capacity.request(resource).unwrap_or(0)))
+    }
+}
+
 impl Capacity {
     /// The node without its pods, counted by the rule of its kubelet's release.
     pub fn of_node(node: &Node) -> Result<Self, Error> {
