@@ -1,0 +1,168 @@
+//! What is kept of the cluster: each node's sums, and a few numbers for each of its pods.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use numapod_podspec::{Capacity, ConditionReason, PendingResize, PodFacts, PodState, Resources};
+
+use super::budgets::{BudgetId, Budgets};
+use crate::output::counted;
+
+#[derive(Default)]
+pub(super) struct Inventory {
+    pub nodes: BTreeMap<String, Host>,
+    /// `None` when they may not be listed.
+    pub budgets: Option<Budgets>,
+    left_out: usize,
+    first_left_out: Option<String>,
+}
+
+pub(super) struct Host {
+    pub capacity: Capacity,
+    pub ready: bool,
+    /// Set by `spec.podPreemptionPolicy.disableResizePreemption`.
+    pub opted_out: bool,
+    pub pods: Vec<Tenant>,
+}
+
+/// A pod that takes room on a node.
+pub(super) struct Tenant {
+    pub namespace: String,
+    pub name: String,
+    pub class: Class,
+    pub started: Option<Timestamp>,
+    pub is_static: bool,
+    pub terminating: bool,
+    /// What the scheduler counts.
+    pub committed: Resources,
+    /// What the kubelet counts.
+    pub held: Resources,
+    /// The part of `held` that it is already giving up, by ending or by shrinking.
+    pub releasing: Resources,
+    pub budgets: Vec<BudgetId>,
+    pub resize: Option<Box<Resize>>,
+    pub unplaced: Option<Box<Unplaced>>,
+}
+
+/// A PriorityClass as pods carry it. They keep these values when the class itself is changed or deleted.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Class {
+    pub priority: i32,
+    pub name: Option<String>,
+    /// False for `preemptionPolicy: Never`.
+    pub preempts: bool,
+}
+
+pub(super) struct Resize {
+    pub pending: PendingResize,
+    pub applied: Resources,
+    pub desired: Resources,
+}
+
+pub(super) struct Unplaced {
+    pub state: PodState,
+    pub since: Option<Timestamp>,
+    pub message: String,
+}
+
+impl Inventory {
+    pub(super) fn add_node(&mut self, node: &Node) {
+        let capacity = match Capacity::of_node(node) {
+            Ok(capacity) => capacity,
+            Err(error) => return self.leave_out(format!("node {}: {error}", node.name_any())),
+        };
+        let mut conditions = node.status.iter().flat_map(|status| &status.conditions).flatten();
+        let ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
+        let policy = node.spec.as_ref().and_then(|spec| spec.pod_preemption_policy.as_ref());
+        let opted_out =
+            policy.and_then(|it| it.disable_resize_preemption.as_ref()).is_some_and(|keys| !keys.is_empty());
+        self.nodes.insert(node.name_any(), Host { capacity, ready, opted_out, pods: Vec::new() });
+    }
+
+    /// Takes an unfinished pod that is bound to a node. Its node and the budgets must have been added.
+    pub(super) fn add_pod(&mut self, pod: &Pod) {
+        let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default();
+        let cause = match (PodFacts::read(pod), self.nodes.get_mut(node)) {
+            (Ok(facts), Some(host)) => {
+                host.capacity.add(&facts);
+                let budgets = self.budgets.as_ref().map(|budgets| budgets.covering(&facts.namespace, pod.labels()));
+                return host.pods.push(Tenant::new(pod, facts, &host.capacity, budgets.unwrap_or_default()));
+            }
+            (Ok(_), None) => format!("its node {node} is not in the report"),
+            (Err(error), _) => error.to_string(),
+        };
+        self.leave_out(format!("pod {}/{}: {cause}", pod.namespace().unwrap_or_default(), pod.name_any()));
+    }
+
+    /// What a report from this inventory lacks.
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let count = counted(self.left_out, "object");
+        let left_out = self.first_left_out.iter().map(|first| format!("{count} left out, first {first}"));
+        let no_budgets = "not allowed to list poddisruptionbudgets, so the report does not say which pods they cover";
+        left_out.chain(self.budgets.is_none().then(|| no_budgets.to_owned())).collect()
+    }
+
+    fn leave_out(&mut self, what: String) {
+        self.left_out += 1;
+        self.first_left_out.get_or_insert(what);
+    }
+}
+
+impl Host {
+    pub(super) fn sum(&self, amount: impl Fn(&Tenant) -> Resources) -> Resources {
+        self.pods.iter().map(amount).fold(Resources::default(), Resources::saturating_add)
+    }
+
+    /// What a pod that asks for `wanted` lacks beside `others`. Nothing is lacking of what it does not ask for.
+    pub(super) fn shortfall(&self, wanted: Resources, others: Resources) -> Resources {
+        wanted.saturating_sub(self.capacity.allocatable.saturating_sub(others))
+    }
+}
+
+impl Tenant {
+    fn new(pod: &Pod, facts: PodFacts, node: &Capacity, budgets: Vec<BudgetId>) -> Self {
+        let spec = pod.spec.as_ref();
+        let class = Class {
+            priority: facts.priority,
+            name: spec.and_then(|spec| spec.priority_class_name.clone()).filter(|name| !name.is_empty()),
+            preempts: spec.and_then(|spec| spec.preemption_policy.as_deref()) != Some("Never"),
+        };
+        let held = facts.held(node.counting);
+        let kept = if facts.terminating { Resources::default() } else { facts.requests(&facts.admitted) };
+        let resize = facts.pending_resize().filter(|_| !facts.terminating).map(|pending| {
+            Box::new(Resize {
+                pending,
+                applied: facts.requests(&facts.applied),
+                desired: facts.requests(&facts.desired),
+            })
+        });
+        Self {
+            class,
+            started: pod.status.as_ref().and_then(|status| status.start_time.as_ref()).map(|time| time.0),
+            is_static: facts.is_static,
+            terminating: facts.terminating,
+            committed: facts.committed(node.counting),
+            held,
+            releasing: held.saturating_sub(kept),
+            budgets,
+            resize,
+            unplaced: Unplaced::of(&facts).map(Box::new),
+            namespace: facts.namespace,
+            name: facts.name,
+        }
+    }
+}
+
+impl Unplaced {
+    fn of(facts: &PodFacts) -> Option<Self> {
+        let condition = facts.condition.as_ref().filter(|_| !facts.terminating)?;
+        let state = match condition.reason {
+            ConditionReason::Waiting => PodState::Waiting,
+            ConditionReason::Short => PodState::Short,
+            ConditionReason::Placed | ConditionReason::NotEligible => return None,
+        };
+        Some(Self { state, since: facts.condition_since, message: condition.message.clone() })
+    }
+}

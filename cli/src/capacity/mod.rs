@@ -1,0 +1,73 @@
+//! `numapod capacity`: the cluster's capacity, its pending resizes and who could be preempted for them.
+//!
+//! Only this file talks to the cluster or reads the clock. The rest works on an [`Inventory`].
+
+mod budgets;
+mod inventory;
+mod preemption;
+mod priorities;
+mod report;
+mod resizes;
+mod tables;
+
+use anyhow::{Result, ensure};
+use jiff::{SignedDuration, Timestamp};
+
+use self::budgets::Budgets;
+use self::inventory::Inventory;
+use self::priorities::Priorities;
+use self::report::Report;
+use self::resizes::Clock;
+use crate::Verdict;
+use crate::cluster::{self, Cluster, ClusterArgs, Refusal};
+use crate::output::{self, Output};
+
+const PODS_THAT_COUNT: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Audit the PriorityClasses in use instead: who could evict whom for a resize
+    #[arg(long)]
+    priorities: bool,
+    /// How long a resize may be pending before it counts as stuck
+    #[arg(long, value_name = "DURATION", default_value = "30m", value_parser = duration, conflicts_with = "priorities")]
+    stuck_after: SignedDuration,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+    #[command(flatten)]
+    output: Output,
+}
+
+fn duration(text: &str) -> Result<SignedDuration> {
+    let duration = text.parse().unwrap_or(SignedDuration::MIN);
+    ensure!(!duration.is_negative(), "expected a duration such as 90s, 30m or 2h");
+    Ok(duration)
+}
+
+pub(crate) fn run(args: Args) -> Result<Verdict> {
+    let inventory = cluster::block_on(async { survey(&args.cluster.connect().await?).await })?;
+    inventory.warnings().iter().for_each(output::note);
+    if args.priorities {
+        let audit = Priorities::new(&inventory);
+        args.output.print(&audit, || &audit)?;
+        Ok(Verdict::finding_if(audit.all_workloads_equal))
+    } else {
+        let report = Report::new(&inventory, Clock { now: Timestamp::now(), stuck_after: args.stuck_after });
+        args.output.print(&report, || &report)?;
+        Ok(Verdict::finding_if(report.has_finding()))
+    }
+}
+
+/// Pods come last, so that each is reduced to a few numbers as it arrives and its labels need not be kept.
+async fn survey(cluster: &Cluster) -> Result<Inventory> {
+    let mut inventory = Inventory::default();
+    cluster.for_each(None, |node| inventory.add_node(&node)).await?;
+    let mut budgets = Budgets::default();
+    match cluster.for_each(None, |budget| budgets.add(budget)).await {
+        Ok(()) => inventory.budgets = Some(budgets),
+        Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 403) => {}
+        Err(error) => return Err(error),
+    }
+    cluster.for_each(Some(PODS_THAT_COUNT), |pod| inventory.add_pod(&pod)).await?;
+    Ok(inventory)
+}

@@ -1,0 +1,93 @@
+//! The capacity report. Its JSON form is public and only ever gains fields.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use numapod_podspec::{Capacity, Direction, PendingReason, PodState, Resources};
+use serde::Serialize;
+
+use super::inventory::Inventory;
+use super::resizes::{Clock, Progress, ResizeReport};
+
+#[derive(Serialize)]
+pub(super) struct Report<'a> {
+    pub nodes: Vec<NodeReport<'a>>,
+    pub total: Sums,
+    pub unplaced: Vec<UnplacedReport<'a>>,
+    /// Stuck ones first, then the oldest.
+    pub resizes: Vec<ResizeReport<'a>>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub(super) struct NodeReport<'a> {
+    pub name: &'a str,
+    #[serde(flatten)]
+    pub sums: Sums,
+}
+
+#[derive(Serialize)]
+pub(super) struct Sums {
+    pub allocatable: Resources,
+    pub applied: Resources,
+    pub pending: Pending,
+    pub committed: Resources,
+}
+
+#[derive(Serialize)]
+pub(super) struct Pending {
+    pub up: BTreeMap<PendingReason, Resources>,
+    pub down: BTreeMap<PendingReason, Resources>,
+}
+
+/// A waiting or short pod, as the agent's condition describes it.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct UnplacedReport<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub node: &'a str,
+    pub state: PodState,
+    pub age_seconds: Option<i64>,
+    pub reason: &'a str,
+}
+
+impl<'a> Report<'a> {
+    pub(super) fn new(inventory: &'a Inventory, clock: Clock) -> Self {
+        let mut total = Capacity::default();
+        let (mut nodes, mut unplaced, mut resizes) = (Vec::new(), Vec::new(), Vec::new());
+        for (node, host) in &inventory.nodes {
+            total.merge(&host.capacity);
+            nodes.push(NodeReport { name: node, sums: Sums::from(&host.capacity) });
+            for pod in &host.pods {
+                resizes.extend(ResizeReport::new((node, host), pod, inventory.budgets.as_ref(), clock));
+                unplaced.extend(pod.unplaced.as_ref().map(|unplaced| UnplacedReport {
+                    namespace: &pod.namespace,
+                    name: &pod.name,
+                    node,
+                    state: unplaced.state,
+                    age_seconds: clock.age_seconds(unplaced.since),
+                    reason: &unplaced.message,
+                }));
+            }
+        }
+        resizes.sort_by_key(|resize| (resize.state, Reverse(resize.age_seconds)));
+        Self { nodes, total: Sums::from(&total), unplaced, resizes, warnings: inventory.warnings() }
+    }
+
+    pub(super) fn has_finding(&self) -> bool {
+        !self.unplaced.is_empty() || self.resizes.iter().any(|resize| resize.state == Progress::Stuck)
+    }
+}
+
+impl From<&Capacity> for Sums {
+    fn from(capacity: &Capacity) -> Self {
+        let pending = |direction| PendingReason::ALL.map(|reason| (reason, capacity.pending(direction, reason))).into();
+        Self {
+            allocatable: capacity.allocatable,
+            applied: capacity.applied,
+            pending: Pending { up: pending(Direction::Up), down: pending(Direction::Down) },
+            committed: capacity.committed,
+        }
+    }
+}

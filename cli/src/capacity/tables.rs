@@ -1,0 +1,154 @@
+//! The reports as text for people.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use numapod_podspec::{PendingReason, Resource, Resources};
+
+use super::preemption::{Outcome, Preemption, Victim};
+use super::priorities::Priorities;
+use super::report::{Report, Sums};
+use super::resizes::{Progress, ResizeReport};
+use crate::output::{HEADING, Table, bytes, counted, or_dash, printable};
+
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut nodes =
+            Table::new(["NODE", "CPU", "APPLIED", "PENDING", "COMMITTED", "MEMORY", "APPLIED", "PENDING", "COMMITTED"]);
+        for (name, sums) in self.nodes.iter().map(|node| (node.name, &node.sums)).chain([("TOTAL", &self.total)]) {
+            let cells = Resource::ALL.into_iter().flat_map(|resource| sum_cells(sums, resource));
+            nodes.row([name.to_owned()].into_iter().chain(cells));
+        }
+        write!(f, "{nodes}")?;
+
+        let mut unplaced = Table::new(["POD", "NODE", "STATE", "AGE", "REASON"]);
+        for pod in &self.unplaced {
+            let name = format!("{}/{}", pod.namespace, pod.name);
+            unplaced.row([&name, pod.node, pod.state.as_str(), &age(pod.age_seconds), pod.reason]);
+        }
+        if unplaced.is_empty() {
+            writeln!(f, "\nNo pod is waiting or short.")?;
+        } else {
+            write!(f, "\n{HEADING}Waiting and short pods{HEADING:#}\n{unplaced}")?;
+        }
+
+        if self.resizes.is_empty() {
+            return writeln!(f, "No resize is pending.");
+        }
+        writeln!(f, "\n{HEADING}Pending resizes{HEADING:#}")?;
+        self.resizes.iter().try_for_each(|resize| resize.fmt(f))
+    }
+}
+
+fn sum_cells(sums: &Sums, resource: Resource) -> [String; 4] {
+    let pending = |sign: char, by_reason: &BTreeMap<PendingReason, Resources>| {
+        let sum = by_reason.values().map(|sum| sum.get(resource)).fold(0, u64::saturating_add);
+        (sum > 0).then(|| format!("{sign}{}", amount(resource, sum)))
+    };
+    let pending: Vec<_> = pending('+', &sums.pending.up).into_iter().chain(pending('-', &sums.pending.down)).collect();
+    let cell = |sum: Resources| amount(resource, sum.get(resource));
+    [cell(sums.allocatable), cell(sums.applied), or_dash(pending.join("/")), cell(sums.committed)]
+}
+
+impl Display for ResizeReport<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let state = if self.state == Progress::Stuck { "STUCK" } else { "queued" };
+        let pod = printable(format_args!("{}/{} on {}", self.namespace, self.name, self.node));
+        let age = self.age_seconds.map(|seconds| format!(" for {}", age(Some(seconds)))).unwrap_or_default();
+        writeln!(f, "{pod}: {state}, {}{age}", self.reason.as_str().replace('_', " "))?;
+        let mut line = |label: &str, text: &str| match text {
+            "" => Ok(()),
+            _ => writeln!(f, "  {label:<10}  {}", printable(text)),
+        };
+        line("requests", &change(self.applied, self.desired))?;
+        line("shortfall", &amounts(self.shortfall))?;
+        line("kubelet", self.message)?;
+        line("next step", &self.next_step)?;
+        let Some(Preemption { outcome, victims }) = &self.preemption else { return Ok(()) };
+        line("preemption", explain(*outcome))?;
+        victims.iter().try_for_each(|victim| line("", &victim.to_string()))
+    }
+}
+
+fn explain(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Possible => "where it is turned on (Kubernetes 1.37), it could evict:",
+        Outcome::NotNeeded => "is not needed",
+        Outcome::PolicyNever => "cannot help: the pod has preemptionPolicy: Never",
+        Outcome::NodeOptedOut => "cannot help: the node sets disableResizePreemption",
+        Outcome::NoLowerPriority => "cannot help: no pod that could be evicted from the node has a lower priority",
+        Outcome::NotEnough => "cannot help: evicting every lower-priority pod on the node would not free enough",
+    }
+}
+
+impl Display for Victim<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{} (priority {}, frees {}", self.namespace, self.name, self.priority, amounts(self.frees))?;
+        match self.budgets.as_deref() {
+            None | Some([]) => write!(f, ")"),
+            Some(names) if self.breaks_budget => write!(f, ", breaks PodDisruptionBudget {})", names.join(", ")),
+            Some(names) => write!(f, ", within PodDisruptionBudget {})", names.join(", ")),
+        }
+    }
+}
+
+impl Display for Priorities<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let name = |name: Option<&str>| name.unwrap_or("(no class)").to_owned();
+        let mut table = Table::new(["CLASS", "PRIORITY", "PODS", "WITH PDB", "CPU", "MEMORY", "COULD EVICT"]);
+        for class in &self.classes {
+            let lower = class.could_evict.iter().map(|it| format!("{}: {}", name(it.name), counted(it.pods, "pod")));
+            let lower = lower.collect::<Vec<_>>().join(", ");
+            table.row([
+                name(class.name),
+                class.priority.to_string(),
+                class.pods.to_string(),
+                class.pods_with_budget.map_or("?".into(), |pods| pods.to_string()),
+                amount(Resource::Cpu, class.committed.cpu_millis),
+                amount(Resource::Memory, class.committed.memory_bytes),
+                if class.preempts { or_dash(lower) } else { "- (preemptionPolicy: Never)".into() },
+            ]);
+        }
+        write!(f, "{table}")?;
+        if !self.opted_out_nodes.is_empty() {
+            writeln!(f, "\nPreemption for resizes is disabled on {}.", counted(self.opted_out_nodes.len(), "node"))?;
+        }
+        if self.all_workloads_equal {
+            writeln!(
+                f,
+                "\nWarning: every workload has the same priority, so none can preempt another for a resize.\n\
+                 Give those that must be able to grow a higher PriorityClass."
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Cores to the millicore, or bytes to one decimal.
+fn amount(resource: Resource, value: u64) -> String {
+    match resource {
+        Resource::Cpu if value.is_multiple_of(1000) => (value / 1000).to_string(),
+        Resource::Cpu => format!("{}.{:03}", value / 1000, value % 1000).trim_end_matches('0').to_owned(),
+        Resource::Memory => bytes(value),
+    }
+}
+
+/// `2 cpu and 1Gi memory`, without what is zero.
+pub(super) fn amounts(resources: Resources) -> String {
+    let present = Resource::ALL.into_iter().filter(|&resource| resources.get(resource) > 0);
+    let parts = present.map(|resource| format!("{} {}", amount(resource, resources.get(resource)), resource.as_str()));
+    parts.collect::<Vec<_>>().join(" and ")
+}
+
+fn change(from: Resources, to: Resources) -> String {
+    let changed = Resource::ALL.into_iter().filter(|&resource| from.get(resource) != to.get(resource));
+    let parts = changed.map(|it| format!("{} {} -> {}", it.as_str(), amount(it, from.get(it)), amount(it, to.get(it))));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+fn age(seconds: Option<i64>) -> String {
+    let Some(seconds) = seconds else { return "-".into() };
+    let unit = [(86_400, 'd'), (3600, 'h'), (60, 'm')].into_iter().find(|(length, _)| seconds >= 2 * length);
+    let (length, suffix) = unit.unwrap_or((1, 's'));
+    format!("{}{suffix}", seconds / length)
+}

@@ -1,0 +1,120 @@
+//! Reaching a cluster as kubectl does, with a deadline on every request.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::core::{ListMeta, Request};
+use kube::{Client, Config};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API server gives up on a request after as long. It also bounds the client's retries on 429 and 503.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// As kubectl's.
+const PAGE_SIZE: u32 = 500;
+/// Room for ten times the 150,000 pods that Kubernetes supports.
+const MAX_PAGES: u32 = 3000;
+
+/// The flags that choose a cluster; flatten them into a command's arguments.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub(crate) struct ClusterArgs {
+    /// Kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Context of the kubeconfig [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl ClusterArgs {
+    /// Sends nothing yet. Needs a Tokio runtime, such as [`block_on`]'s.
+    pub(crate) async fn connect(&self) -> Result<Cluster> {
+        let source = self.kubeconfig.as_ref().map_or("kubeconfig".to_owned(), |path| path.display().to_string());
+        let mut config = self.config().await.map_err(first_line).context(source.clone())?;
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        let url = config.cluster_url.to_string();
+        let client = Client::try_from(config).map_err(first_line).context(source)?;
+        Ok(Cluster { client, url })
+    }
+
+    async fn config(&self) -> Result<Config> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        Ok(match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        })
+    }
+}
+
+/// kube's messages already hold their causes, and further lines would quote the file with its credentials.
+fn first_line(error: impl ToString) -> anyhow::Error {
+    anyhow!(error.to_string().lines().next().unwrap_or_default().to_owned())
+}
+
+/// Runs a command's requests on this thread.
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+pub(crate) struct Cluster {
+    /// For watches, which need no deadline. Put other requests through [`Cluster::ask`].
+    pub client: Client,
+    url: String,
+}
+
+/// The API server's own refusal, which `anyhow::Error::downcast_ref` finds.
+#[derive(Debug)]
+pub(crate) struct Refusal {
+    pub code: u16,
+    message: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (HTTP {})", self.message.trim(), self.code)
+    }
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Option<Vec<T>>,
+}
+
+impl Cluster {
+    /// Awaits one request. `action` completes "cannot ...", as in `list pods`.
+    pub(crate) async fn ask<T>(&self, action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        let error = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+            Ok(Ok(answer)) => return Ok(answer),
+            Ok(Err(kube::Error::Api(status))) => anyhow!(Refusal { code: status.code, message: status.message }),
+            Ok(Err(error)) => first_line(anyhow!(error).root_cause()),
+            Err(_) => anyhow!("no answer in {} s", REQUEST_TIMEOUT.as_secs()),
+        };
+        Err(error.context(format!("cannot {action} at {}", self.url)))
+    }
+
+    /// Hands over every `K` of all namespaces that matches a field selector. Only one page is in memory at a time.
+    pub(crate) async fn for_each<K>(&self, fields: Option<&str>, mut visit: impl FnMut(K)) -> Result<()>
+    where
+        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+    {
+        let action = format!("list {}", K::plural(&()));
+        let collection = Request::new(K::url_path(&(), None));
+        let mut params = ListParams { field_selector: fields.map(str::to_owned), ..ListParams::default() };
+        params.limit = Some(PAGE_SIZE);
+        for _ in 0..MAX_PAGES {
+            let page: Page<K> = self.ask(&action, self.client.request(collection.list(&params)?)).await?;
+            page.items.into_iter().flatten().for_each(&mut visit);
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(());
+            }
+        }
+        bail!("cannot {action} at {}: the list has more than {MAX_PAGES} pages", self.url)
+    }
+}
