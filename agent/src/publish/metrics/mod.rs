@@ -1,0 +1,68 @@
+//! The Prometheus page, computed from the current snapshot at each scrape. `docs/metrics.md` is its reference.
+
+mod activity;
+mod capacity;
+mod page;
+mod pods;
+#[cfg(test)]
+mod tests;
+mod usage;
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use numapod_node::Snapshot;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
+use prometheus_client::registry::Registry;
+
+use super::trust::Trust;
+use crate::handle::Handle;
+use crate::health::SourceStatus;
+use page::Page;
+use usage::Usage;
+
+pub(super) use prometheus_text::CONTENT_TYPE;
+
+/// Blocks while it reads the cgroups.
+pub(super) fn scrape(handle: &Handle) -> Result<String, fmt::Error> {
+    let (snapshot, sources) = (handle.snapshot(), handle.health.sources());
+    // A clone, so that the channel is not locked during the reads.
+    let tree = handle.cgroups.borrow().clone();
+    let usage = tree.map(|tree| Usage::read(&tree, Trust::new(&snapshot, &sources).measured_pods));
+    Scrape { snapshot, sources, usage: usage.unwrap_or_default(), now: Timestamp::now() }.into_text()
+}
+
+/// All that one page is made from.
+#[derive(Debug)]
+struct Scrape {
+    snapshot: Arc<Snapshot>,
+    sources: Vec<SourceStatus>,
+    usage: Usage,
+    now: Timestamp,
+}
+
+impl Scrape {
+    fn into_text(self) -> Result<String, fmt::Error> {
+        let mut registry = Registry::with_prefix("numapod");
+        registry.register_collector(Box::new(self));
+        let mut text = String::new();
+        prometheus_text::encode(&mut text, &registry)?;
+        Ok(text)
+    }
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let (page, trust) = (&mut Page(encoder), Trust::new(&self.snapshot, &self.sources));
+        capacity::sums(page, trust.capacity)?;
+        capacity::numa(page, trust.allocation)?;
+        capacity::room(page, trust.allocation)?;
+        pods::write(page, &self.snapshot.pods, &trust, self.now)?;
+        activity::findings(page, trust.findings)?;
+        activity::counters(page, &self.snapshot.counters)?;
+        activity::agent(page, &self.snapshot, &self.sources)?;
+        self.usage.write(page, trust.measured_pods)
+    }
+}
