@@ -1,1 +1,99 @@
-fn main() {}
+//! The `numapod` binary: one module for each command, with its `Args` and its `run`.
+//!
+//! Exit 0 means that all is well, 1 that the answer is a finding, and 2 that there is no answer.
+
+mod agent;
+mod agent_client;
+mod audit;
+mod capacity;
+mod cluster;
+mod completions;
+mod core_grid;
+mod core_map;
+mod doctor;
+mod explain;
+mod findings;
+mod input;
+mod logging;
+mod output;
+mod plan;
+mod status;
+mod topology;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+/// Exclusive NUMA-aligned cores for Kubernetes pods, kept through in-place resize
+#[derive(Parser)]
+#[command(
+    name = "numapod",
+    version,
+    after_help = "Exits with 0 when all is well, 1 when the answer is a finding, and 2 on an error."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the node daemon
+    Agent(agent::Args),
+    /// Show this node's core map, its capacity, and anything wrong
+    Status(status::Args),
+    /// Compare this node's cgroups with what its pods were promised
+    Audit(audit::Args),
+    /// Tell why a pod is where it is
+    Explain(explain::Args),
+    /// Check this node for each prerequisite, and name the fix for any that is missing
+    Doctor(doctor::Args),
+    /// Show a machine: its NUMA nodes, L3 groups, cores, memory and distances
+    Topology(topology::Args),
+    /// Show where the agent would place the pods of some manifests
+    Plan(plan::Args),
+    /// Report a cluster's capacity, pending resizes and who could be preempted
+    Capacity(capacity::Args),
+    /// Print a shell's completion script
+    Completions(completions::Args),
+}
+
+/// What a command that ran to its end has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Verdict {
+    Fine,
+    /// Something that needs attention, such as drift or a waiting pod.
+    Finding,
+}
+
+impl Verdict {
+    fn finding_if(found: bool) -> Self {
+        if found { Self::Finding } else { Self::Fine }
+    }
+}
+
+fn run(command: Command) -> Result<Verdict> {
+    match command {
+        Command::Agent(args) => agent::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Audit(args) => audit::run(args),
+        Command::Explain(args) => explain::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Topology(args) => topology::run(args),
+        Command::Plan(args) => plan::run(args),
+        Command::Capacity(args) => capacity::run(args),
+        Command::Completions(args) => completions::run(args),
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse().command) {
+        Ok(Verdict::Fine) => ExitCode::SUCCESS,
+        Ok(Verdict::Finding) => ExitCode::from(1),
+        Err(error) => {
+            output::note(format_args!("{error:#}"));
+            ExitCode::from(2)
+        }
+    }
+}
