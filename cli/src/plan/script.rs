@@ -1,0 +1,146 @@
+//! Objects to steps: which pods arrive, change or leave, under which names, in order.
+
+use std::collections::{HashMap, HashSet};
+use std::fmt;
+use std::rc::Rc;
+
+use anyhow::Result;
+use numapod_podspec::{Error, Intent, PodFacts, Rules};
+
+use super::manifest::Object;
+
+/// Over all steps, so that a small file cannot ask for unbounded work.
+const MAX_CONTAINERS: usize = 100_000;
+/// The API server's limit.
+const MAX_NAME_BYTES: usize = 253;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct PodName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl PodName {
+    fn with_suffix(&self, suffix: impl fmt::Display) -> Self {
+        Self { namespace: self.namespace.clone(), name: format!("{}-{suffix}", self.name) }
+    }
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// What a pod asks for. Replicas share one.
+pub(super) struct Spec {
+    pub facts: PodFacts,
+    pub intent: Intent,
+}
+
+pub(super) enum Action {
+    /// An arrival, or a resize if the pod is on the node.
+    Apply(Rc<Spec>),
+    Leave,
+}
+
+#[derive(Default)]
+pub(super) struct Script {
+    pub steps: Vec<(PodName, Action)>,
+    pub warnings: Vec<String>,
+    /// For each workload name, the kind that had it first. Others add their kind to their pods' names.
+    first_kinds: HashMap<PodName, &'static str>,
+    /// How many pods each workload has now.
+    replicas: HashMap<PodName, u32>,
+    generated_names: usize,
+    containers: usize,
+}
+
+impl Script {
+    pub(super) fn new(objects: &[Object<'_>], rules: &Rules) -> Result<Self> {
+        // A dump of a namespace holds a Deployment, its ReplicaSet and its Pods. Only the last are to run.
+        let owners: HashSet<(&str, &str, &str)> = objects
+            .iter()
+            .flat_map(|object| {
+                let references = object.pod.metadata.owner_references.iter().flatten();
+                references.map(|owner| (owner.kind.as_str(), namespace_of(object), owner.name.as_str()))
+            })
+            .collect();
+        let mut script = Self::default();
+        for object in objects {
+            let name = object.pod.metadata.name.as_deref().unwrap_or_default();
+            if object.replicas.is_none() || !owners.contains(&(object.kind, namespace_of(object), name)) {
+                script.add(object, rules)?;
+            }
+        }
+        Ok(script)
+    }
+
+    fn add(&mut self, object: &Object<'_>, rules: &Rules) -> Result<()> {
+        let mut name = self.name_of(object)?;
+        let spec = if is_leaving(object) { None } else { Some(Rc::new(read_spec(object, &name, rules)?)) };
+        if let Some(spec) = &spec {
+            self.warnings.extend(spec.intent.warnings.iter().map(|warning| format!("{name}: {warning}")));
+            self.containers += spec.facts.containers.len() * object.replicas.unwrap_or(1) as usize;
+            if self.containers > MAX_CONTAINERS {
+                return Err(object.place.error(format!("the plan is past the limit of {MAX_CONTAINERS} containers")));
+            }
+        }
+        let action = || spec.clone().map_or(Action::Leave, Action::Apply);
+
+        let Some(replicas) = object.replicas else {
+            self.steps.push((name, action()));
+            return Ok(());
+        };
+        if *self.first_kinds.entry(name.clone()).or_insert(object.kind) != object.kind {
+            name = name.with_suffix(object.kind.to_lowercase());
+        }
+        let replicas = if spec.is_some() { replicas } else { 0 };
+        let before = self.replicas.insert(name.clone(), replicas).unwrap_or(0);
+        self.steps.extend((replicas..before).rev().map(|index| (name.with_suffix(index), Action::Leave)));
+        self.steps.extend((0..replicas).map(|index| (name.with_suffix(index), action())));
+        Ok(())
+    }
+
+    fn name_of(&mut self, object: &Object<'_>) -> Result<PodName> {
+        let metadata = &object.pod.metadata;
+        let name = match (metadata.name.as_deref().unwrap_or_default(), &metadata.generate_name) {
+            ("", Some(prefix)) => {
+                self.generated_names += 1;
+                format!("{prefix}{:05}", self.generated_names)
+            }
+            ("", None) => return Err(object.place.join("metadata.name").error("is missing")),
+            (name, _) => name.to_owned(),
+        };
+        let namespace = namespace_of(object).to_owned();
+        for (field, text) in [("metadata.name", &name), ("metadata.namespace", &namespace)] {
+            if text.len() > MAX_NAME_BYTES || text.contains('/') {
+                let rule = format!("must have at most {MAX_NAME_BYTES} characters, and no slash");
+                return Err(object.place.join(field).error(rule));
+            }
+        }
+        Ok(PodName { namespace, name })
+    }
+}
+
+fn namespace_of<'a>(object: &'a Object<'_>) -> &'a str {
+    object.pod.metadata.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or("default")
+}
+
+fn is_leaving(object: &Object<'_>) -> bool {
+    let phase = object.pod.status.as_ref().and_then(|status| status.phase.as_deref());
+    object.pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
+}
+
+fn read_spec(object: &Object<'_>, name: &PodName, rules: &Rules) -> Result<Spec> {
+    let mut pod = object.pod.clone();
+    pod.metadata.namespace = Some(name.namespace.clone());
+    pod.metadata.name = Some(name.name.clone());
+    // A plan is for the size that the manifest asks for, whatever the cluster that it came from has done so far.
+    pod.status = None;
+    let facts = PodFacts::from_manifest(&pod).map_err(|error| match error {
+        Error::Quantity { field, text, cause } => object.pod_place.join(&field).error(format!("{text} {cause}")),
+        Error::Invalid { field, problem } => object.pod_place.join(&field).error(problem),
+    })?;
+    Ok(Spec { intent: facts.intent(&facts.desired, rules), facts })
+}
