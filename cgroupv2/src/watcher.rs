@@ -170,11 +170,8 @@ impl Watcher {
         let removed: Vec<_> = self.watches.keys().filter(|path| !path.exists()).cloned().collect();
         removed.iter().for_each(|path| self.unwatch(path));
         let tree = self.tree.clone();
-        let had_gap = self.gap.take().is_some();
+        self.gap = None;
         self.watch(tree.root().parent().unwrap_or(tree.root()), &Place::AboveRoot);
-        if had_gap && self.gap.is_none() {
-            tracing::info!("every cgroup is watched again");
-        }
     }
 
     /// Watches a folder and those under it. A failure leaves a gap, and the rest keeps working.
@@ -187,11 +184,9 @@ impl Watcher {
                     }
                 }
             }
-            Err(cause) if self.gap.is_none() => {
-                tracing::warn!("{cause}; changes to some cgroups will be noticed late");
-                self.gap = Some((cause, Instant::now() + RETRY_INTERVAL));
+            Err(cause) => {
+                self.gap.get_or_insert((cause, Instant::now() + RETRY_INTERVAL));
             }
-            Err(_) => {}
         }
     }
 
