@@ -37,6 +37,7 @@ lint:
 	$(CARGO) fmt --all --check
 	scripts/check-shell
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	$(CARGO) clippy --workspace --test e2e -- -D warnings
 	@scripts/need cargo-deny
 	$(CARGO) fetch --locked
 	$(CARGO) deny --offline check --hide-inclusion-graph licenses bans sources

@@ -3,3 +3,4 @@
 pub mod api_server;
 pub mod lab;
 mod loopback;
+pub mod prometheus;

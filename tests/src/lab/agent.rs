@@ -91,7 +91,8 @@ impl Lab {
             for source in ["api", "pod_resources", "cgroups"].into_iter().chain(has_nri.then_some("nri")) {
                 metrics.ensure("numapod_source_up", &[("source", source)], 1.0)?;
             }
-            Ok(())
+            // It has no such figure until it has adopted the node's placements.
+            metrics.sum("numapod_node_pool_cpus", &[]).map(drop)
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::io::{Seek, Write};
 use std::process::{Command, Output};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Kernel, Manifest, Pod, View, eventually};
 
 /// Runs a program to its end or its time limit, whatever its exit status.
-pub(super) fn output(program: &[String], args: &[&str], input: &[u8]) -> Result<Output> {
+fn output(program: &[String], args: &[&str], input: &[u8]) -> Result<Output> {
     // A file, unlike a pipe, cannot fill up while the program's output waits to be read.
     let mut stdin = tempfile::tempfile()?;
     stdin.write_all(input)?;
@@ -40,7 +41,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Each argument is the start of a command line. `node_shell` runs the rest as root on the node, as `ssh HOST` does.
+    /// Each argument is the start of a command line. `node_shell` runs the rest as root on the node, like `ssh`.
     pub fn new(kubectl: Vec<String>, node_shell: Vec<String>) -> Self {
         Self { kubectl, node_shell }
     }
@@ -158,6 +159,16 @@ impl Cluster {
         };
         let line = |event: &Value| format!("{}: {}", text(&event["reason"]), text(&event["message"]));
         Ok(events.iter().filter(is_ours).map(line).collect())
+    }
+
+    /// Overwrites a cgroup file and times its repair on the node. With none in `limit_seconds`, puts the file back.
+    pub fn time_repair(&self, path: &str, foreign: &str, limit_seconds: u32) -> Result<Option<Duration>> {
+        let printed =
+            self.ssh(&format!("{}\ntime_repair {path} '{foreign}' {limit_seconds}", include_str!("repair.sh")))?;
+        Ok(match printed.trim() {
+            "never" => None,
+            micros => Some(Duration::from_micros(micros.parse()?)),
+        })
     }
 
     pub fn kernel(&self) -> Result<Kernel> {

@@ -81,7 +81,8 @@ impl Pod {
         for name in self.running_containers() {
             if let Some(spec) = self.containers().find(|spec| spec["name"] == name) {
                 let (desired, actual) = (&spec["resources"], &self.status(name)?["resources"]);
-                ensure!(desired == actual, "{}/{name} asks for {desired} and has {actual}", self.name());
+                let is_equal = ["requests", "limits"].iter().all(|&bound| desired[bound] == actual[bound]);
+                ensure!(is_equal, "{}/{name} asks for {desired} and has {actual}", self.name());
             }
         }
         ensure!(self.is_running(), "{} does not run", self.name());

@@ -24,10 +24,8 @@ impl Prometheus {
             let targets = Vec::from_iter(ports.iter().map(|port| format!("127.0.0.1:{port}")));
             json!({"job_name": name, "honor_labels": true, "static_configs": [{"targets": targets, "labels": labels}]})
         };
-        let config = json!({
-            "global": {"scrape_interval": "1s"},
-            "scrape_configs": [job("numapod", &[METRICS_PORT], json!({"node": NODE})), job("other", other_ports, json!({}))],
-        });
+        let jobs = [job("numapod", &[METRICS_PORT], json!({"node": NODE})), job("other", other_ports, json!({}))];
+        let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": jobs});
         lab.agent_pod().and_then(|agent| lab.forward_metrics(&agent))?;
         lab.command_with_input(&["prometheus", &PORT.to_string()], config.to_string().as_bytes())?;
         lab.command(&["reverse", &PORT.to_string()])?;

@@ -1,0 +1,18 @@
+//! numapod on the lab's real kubelet, containerd, systemd and kernel. See `docs/testing.md`.
+//!
+//! Any test can run alone or in any order. They run by name, though, and the names are chosen so that neighbours
+//! want the same pods and settings: a pod takes many seconds to start, and a change of kubelet policy far more.
+
+mod cast;
+mod chart;
+mod devices;
+mod drift;
+mod extended;
+mod faults;
+mod figures;
+mod monitoring;
+mod placement;
+mod resize;
+mod settings;
+mod static_policy;
+mod witness;

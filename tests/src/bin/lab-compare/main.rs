@@ -1,0 +1,72 @@
+//! The side-by-side of numapod and the kubelet's own policies. `docs/testing.md` gives the method.
+
+mod table;
+mod workload;
+
+use anyhow::Result;
+use clap::Parser;
+use numapod_tests::lab::{BUSYBOX, Cluster, CpuPolicy, Lab, NODE};
+use serde_json::json;
+
+use crate::workload::{Outcome, Workload};
+
+/// Runs a busy primary with two sidecars beside noisy pods and host processes, and prints a Markdown table.
+///
+/// On the running lab it goes through four set-ups. With --kubeconfig it measures one node as it is set up.
+#[derive(Parser)]
+struct Args {
+    /// Runs of the workload for each set-up
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Length of each run's load
+    #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=300))]
+    seconds: u32,
+    /// Measure this cluster instead of the lab. The node is fully loaded during each run
+    #[arg(long, requires_all = ["node", "node_shell"])]
+    kubeconfig: Option<String>,
+    /// The node to measure, by its label kubernetes.io/hostname
+    #[arg(long, requires = "kubeconfig")]
+    node: Option<String>,
+    /// A command that runs its arguments as root on that node, such as "ssh root@HOST"
+    #[arg(long, requires = "kubeconfig")]
+    node_shell: Option<String>,
+    /// A busybox image that the node can pull
+    #[arg(long, requires = "kubeconfig", default_value = "docker.io/library/busybox:1.37")]
+    image: String,
+}
+
+fn on_the_lab(args: &Args) -> Result<Vec<(&'static str, Outcome)>> {
+    let lab = Lab::connect()?;
+    let workload = Workload { cluster: &lab, node: NODE, image: BUSYBOX, runs: args.runs, seconds: args.seconds };
+    let set_ups = [
+        ("Stock kubelet", CpuPolicy::None, None),
+        ("Static policy", CpuPolicy::Static, None),
+        ("numapod", CpuPolicy::None, Some(json!({}))),
+        ("numapod with partitions", CpuPolicy::None, Some(json!({"isolation": "partition", "reservedCpus": "0-1"}))),
+    ];
+    lab.keep_only(&[])?;
+    lab.uninstall()?;
+    let mut outcomes = Vec::new();
+    for (name, policy, values) in set_ups {
+        eprintln!("compare: {name}");
+        lab.set_cpu_policy(policy)?;
+        if let Some(values) = values {
+            lab.install(&values)?;
+        }
+        outcomes.push((name, workload.measure()?));
+    }
+    Ok(outcomes)
+}
+
+fn main() -> Result<()> {
+    let args = Args::parse();
+    if let (Some(kubeconfig), Some(node), Some(shell)) = (&args.kubeconfig, &args.node, &args.node_shell) {
+        let kubectl = vec!["kubectl".into(), "--kubeconfig".into(), kubeconfig.clone()];
+        let cluster = Cluster::new(kubectl, shell.split_whitespace().map(String::from).collect());
+        let workload = Workload { cluster: &cluster, node, image: &args.image, runs: args.runs, seconds: args.seconds };
+        table::print(&[(node, workload.measure()?)]);
+    } else {
+        table::print(&on_the_lab(&args)?);
+    }
+    Ok(())
+}
