@@ -123,12 +123,7 @@ fn write_cause(f: &mut Formatter<'_>, cause: &Cause, notes: &[Note]) -> fmt::Res
             "container {container} is on an isolated CPU, which only a one-CPU container can use; re-create the pod to grow it"
         ),
         Cause::Cpus { lacking, free } => {
-            write!(
-                f,
-                "it needs {} and the machine has {free}; it fits once {} more free up",
-                free_cpus(*lacking),
-                lacking - free
-            )
+            write!(f, "it needs {} and the machine has {free}; free {} more", free_cpus(*lacking), lacking - free)
         }
         Cause::WholeCores { lacking, free } => write!(
             f,

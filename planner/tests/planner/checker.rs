@@ -1,0 +1,64 @@
+//! The checker finds each kind of fault. The other tests show that it accepts what is valid.
+
+use numapod_planner::{Charge, Demand, Entry, Page, Placement, State, check_placements};
+use numapod_topology::{CpuSet, Machine, NodeId, Parts};
+
+use crate::support::*;
+
+fn on(list: &str) -> Placement {
+    Placement { cpus: cpus(list), slices: [("app".into(), cpus(list))].into(), mems: nodes("0"), memory: Vec::new() }
+}
+
+fn charged(node: u32, gib: u64) -> Placement {
+    Placement { memory: vec![Charge { node: NodeId(node), page: Page::Ordinary, bytes: gib * GIB }], ..on("2") }
+}
+
+fn faults(reserved: &str, pods: &[(State, Demand, Placement)]) -> String {
+    let machine = Machine::new(Parts { isolated: cpus("15"), ..parts(2, 4, 2) }).unwrap();
+    let draining = &CpuSet::new();
+    let entries: Vec<Entry> = (["a", "b"].into_iter().zip(pods))
+        .map(|(key, (state, demand, placement))| Entry {
+            key,
+            demand,
+            state: *state,
+            placement: Some(placement),
+            draining,
+        })
+        .collect();
+    let violations = check_placements(&machine, &cpus(reserved), &entries);
+    violations.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+}
+
+#[test]
+fn each_broken_rule_of_one_pod_is_named() {
+    let sized = |gib| Demand { memory_bytes: gib * GIB, ..app(1) };
+    let cases = [
+        (app(1), on("0"), "a: CPUs 0 are reserved"),
+        (app(1), on("16"), "a: CPUs 16 are not online"),
+        (app(3), on("2-3"), "container app has 2 CPUs for a demand of 3"),
+        (app(1), on("2-3"), "the pod set has 2 CPUs for a demand of 1"),
+        (app(2), Placement { cpus: cpus("3-4"), ..on("2-3") }, "outside the pod set"),
+        (with_pool(2, 0), on("2-3"), "the pod pool is needed and empty"),
+        (app(2), on("14-15"), "isolated CPUs 15"),
+        (with_pool(1, 1), Placement { cpus: cpus("14-15"), ..on("14") }, "isolated CPUs 15"),
+        (whole_cores(app(2)), on("3-4"), "part of a core"),
+        (single_node(app(2)), on("7-8"), "not within one NUMA node"),
+        (app(1), Placement { mems: nodes("5"), ..on("2") }, "memory nodes 5 do not exist"),
+        (Demand { memory_nodes: nodes("1"), ..app(1) }, on("2"), "which the kubelet chose"),
+        (sized(1), charged(1, 1), "outside its memory nodes"),
+        (sized(1), charged(0, 2), "than it asks for"),
+        (sized(17), charged(0, 17), "node: node 0 has 18253611008 bytes"),
+    ];
+    for (demand, placement, expected) in cases {
+        let found = faults("0", &[(State::Placed, demand, placement)]);
+        assert!(found.contains(expected), "expected {expected:?} in {found:?}");
+    }
+}
+
+#[test]
+fn overlap_a_false_state_and_an_empty_node_pool_are_named() {
+    let pods = [(State::Placed, app(2), on("2-3")), (State::Placed, app(2), on("3-4"))];
+    assert_eq!(faults("0", &pods), "b: CPUs 3 are also held by a");
+    assert_eq!(faults("0", &[(State::Short, app(2), on("2-3"))]), "a: it is Short, which its CPUs do not bear out");
+    assert_eq!(faults("", &[(State::Placed, app(15), on("0-14"))]), "node: the node pool is empty");
+}

@@ -1,0 +1,15 @@
+//! The planner through its public interface.
+
+#![allow(clippy::unwrap_used, reason = "test helpers fail by panicking")]
+
+mod adoption;
+mod checker;
+mod choice;
+mod churn;
+mod exactness;
+mod memory;
+mod oracle;
+mod random;
+mod resize;
+mod scenarios;
+mod support;

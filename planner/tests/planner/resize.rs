@@ -1,0 +1,105 @@
+//! Growing, shrinking, changing roles, and being short.
+
+use numapod_planner::{Demand, State};
+use numapod_topology::Parts;
+
+use crate::support::*;
+
+#[test]
+fn growth_keeps_every_cpu_and_a_shrink_keeps_whole_cores() {
+    let mut host = Host::new(parts(1, 8, 2));
+    let sets = [2, 3, 4, 3, 2].map(|count| host.place("a", app(count)).cpus);
+    assert!(sets[0].is_subset(&sets[1]) && sets[1].is_subset(&sets[2]), "{sets:?}");
+    assert!(sets[4].is_subset(&sets[3]) && sets[3].is_subset(&sets[2]), "{sets:?}");
+    assert_eq!(sets[4].len(), 2);
+    assert_eq!(host.0.machine().core_of(sets[4].first().unwrap()).unwrap().cpus, sets[4]);
+}
+
+#[test]
+fn growth_takes_the_sibling_then_the_l3_group_then_the_node_then_the_nearest_node() {
+    let l3_groups = ["0-7", "8-15", "16-19", "20-23"].map(cpus).into();
+    let mut host = Host::new(Parts { l3_groups, ..in_a_line(parts(3, 4, 2)) });
+    host.occupy("a", "22");
+    let sets = [2, 4, 8, 10].map(|count| host.place("a", app(count)).cpus.to_string());
+    assert_eq!(sets, ["22-23", "20-23", "16-23", "8-9,16-23"]);
+}
+
+#[test]
+fn cpus_given_up_drain_until_the_resize_settles() {
+    let mut host = Host::new(parts(1, 8, 1));
+    let before = host.place("a", containers(&[("x", 4), ("y", 3)]));
+    host.place("a", containers(&[("x", 1), ("y", 3)]));
+    host.refuse("b", app(1), State::Waiting);
+    assert_eq!(host.0.retry(), [""; 0]);
+
+    let after = host.place("a", containers(&[("x", 1), ("y", 5)]));
+    assert!(before.slices["y"].is_subset(&after.slices["y"]) && after.cpus.is_subset(&before.cpus));
+    host.0.settle("a");
+    assert_eq!(host.0.retry(), ["b"]);
+}
+
+#[test]
+fn an_undone_shrink_gets_its_cpus_back() {
+    let mut host = Host::new(parts(1, 16, 1));
+    host.occupy("a", "8-11");
+    host.place("a", app(1));
+    assert_eq!(host.place("a", app(4)).cpus, cpus("8-11"));
+}
+
+#[test]
+fn a_short_pod_keeps_what_it_holds_and_grows_when_room_appears() {
+    let mut host = Host::new(parts(2, 4, 1));
+    let before = host.place("a", single_node(app(1)));
+    host.place("b", app(1));
+    assert_eq!(
+        host.refuse("a", single_node(app(3)), State::Short),
+        "has 1 of 3 CPUs: single-node: it needs 2 free CPUs on NUMA node 0, which has 1 free CPU; \
+         free some there, or set numapod.io/alignment to best-effort"
+    );
+    assert_eq!((host.cpus("a"), host.claim("a").owed_cpus()), (before.cpus, 2));
+    assert_eq!(host.release("b"), ["a"]);
+    assert_eq!(host.cpus("a"), cpus("1-3"));
+}
+
+#[test]
+fn a_change_of_role_stays_within_the_pod_set() {
+    let mut host = Host::new(parts(1, 8, 2));
+    let shared = host.place("a", Demand { budget: Some(4), needs_pool: true, ..Demand::default() });
+    let split = host.place("a", with_pool(2, 2));
+    let dissolved = host.place("a", containers(&[("app", 2), ("proxy", 2)]));
+    assert_eq!((&split.cpus, &dissolved.cpus), (&shared.cpus, &shared.cpus));
+    assert_eq!((&dissolved.slices["app"], &dissolved.slices["proxy"]), (&split.slices["app"], &split.pool()));
+}
+
+#[test]
+fn a_slice_does_not_grow_over_the_last_pool_cpu() {
+    let mut host = Host::new(parts(1, 8, 1));
+    let before = host.place("a", with_pool(3, 1));
+    host.refuse("a", with_pool(4, 0), State::Short);
+    assert_eq!(host.claim("a").placement.unwrap(), before);
+}
+
+#[test]
+fn a_growing_primary_takes_the_sibling_that_its_pool_was_on() {
+    let mut host = Host::reserving(parts(1, 8, 2), "0-1");
+    host.place("a", with_pool(3, 1));
+    assert_eq!(host.place("a", with_pool(4, 1)).slices["app"], cpus("2-5"));
+}
+
+#[test]
+fn a_whole_cores_container_resized_to_half_a_core_is_short_on_whole_ones() {
+    let mut host = Host::new(parts(1, 8, 2));
+    let before = host.place("a", whole_cores(app(4)));
+    host.refuse("a", whole_cores(app(5)), State::Short);
+    assert_eq!(host.cpus("a"), before.cpus);
+    host.refuse("a", whole_cores(app(3)), State::Short);
+    assert_eq!(host.cpus("a").len(), 2);
+}
+
+#[test]
+fn a_demand_for_nothing_drains_everything() {
+    let mut host = Host::new(parts(1, 8, 1));
+    let before = host.place("a", app(2));
+    let claim = host.request("a", Demand::default());
+    assert_eq!((claim.state, claim.placement, claim.draining), (State::Placed, None, before.cpus));
+}
