@@ -43,8 +43,7 @@ lint:
 	$(CARGO) deny --offline check --hide-inclusion-graph licenses bans sources
 
 ## bench       The benchmarks
-bench:
-	@scripts/need toolchain
+bench: build
 	$(CARGO) bench --workspace --bench '*'
 
 ## image       The container image, as dist/numapod-image.tar

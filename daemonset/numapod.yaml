@@ -148,7 +148,7 @@ spec:
         - name: agent
           image: "localhost/numapod:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [agent, --config, /etc/numapod/config.yaml]
+          args: [agent, --config=/etc/numapod/config.yaml, --log-level=info]
           env:
             - name: NODE_NAME
               valueFrom:

@@ -47,6 +47,7 @@ resources:
     memory: 64Mi
   limits:
     memory: 256Mi
+logLevel: info
 podLabels: {}
 podAnnotations: {}
 # Runtimes' default AppArmor and SELinux policies keep a container from the system bus and the host's cgroups.

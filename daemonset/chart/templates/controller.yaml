@@ -29,6 +29,7 @@ spec:
           {{- include "numapod.image" . | nindent 10 }}
           args:
             - controller
+            - --log-level={{ .Values.logLevel }}
             - {{ printf "--prometheus-url=%s" $controller.prometheusUrl | quote }}
             {{- if $controller.prometheusTokenSecret }}
             - --prometheus-token-file=/etc/numapod/prometheus/token

@@ -30,7 +30,7 @@ spec:
       containers:
         - name: agent
           {{- include "numapod.image" . | nindent 10 }}
-          args: [agent, --config, /etc/numapod/config.yaml]
+          args: [agent, --config=/etc/numapod/config.yaml, --log-level={{ .Values.logLevel }}]
           env:
             - name: NODE_NAME
               valueFrom:
