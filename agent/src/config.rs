@@ -77,7 +77,7 @@ impl Config {
         Rules {
             namespaces: self.namespaces.clone(),
             vm_runtime_classes: self.vm_runtime_classes.clone(),
-            defaults: self.defaults.clone(),
+            defaults: self.defaults,
         }
     }
 

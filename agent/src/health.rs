@@ -54,6 +54,18 @@ impl Health {
         }
     }
 
+    /// Notes a sign of life, which does not by itself make a source up.
+    pub(crate) fn heard(&self, source: Source) {
+        if let Some(entry) = &mut self.0.lock().unwrap_or_else(PoisonError::into_inner)[source as usize] {
+            entry.heard = Some(Instant::now());
+        }
+    }
+
+    pub(crate) fn is_up(&self, source: Source) -> bool {
+        let entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        entries[source as usize].as_ref().is_some_and(|entry| entry.problem.is_none())
+    }
+
     /// Logs only a change of cause, so that an outage gives one line.
     pub(crate) fn down(&self, source: Source, problem: String) {
         let mut entries = self.0.lock().unwrap_or_else(PoisonError::into_inner);

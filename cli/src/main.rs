@@ -8,6 +8,7 @@ mod audit;
 mod capacity;
 mod cluster;
 mod completions;
+mod controller;
 mod core_grid;
 mod core_map;
 mod doctor;
@@ -55,6 +56,8 @@ enum Command {
     Plan(plan::Args),
     /// Report a cluster's capacity, pending resizes and who could be preempted
     Capacity(capacity::Args),
+    /// Resize pods in place from their load, as their PodResizePolicy says
+    Controller(controller::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
 }
@@ -83,6 +86,7 @@ fn run(command: Command) -> Result<Verdict> {
         Command::Topology(args) => topology::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Capacity(args) => capacity::run(args),
+        Command::Controller(args) => controller::run(args),
         Command::Completions(args) => completions::run(args),
     }
 }

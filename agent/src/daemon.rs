@@ -1,0 +1,141 @@
+//! Checks what must hold before anything is touched, then wires the sources, the owner and the servers together.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
+
+use numapod_node::{Mode, Node};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, mpsc, watch};
+
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::effects::Effects;
+use crate::handle::Handle;
+use crate::hardware::Hardware;
+use crate::health::{Health, Source};
+use crate::owner::{Outputs, Owner};
+use crate::pod_api::PodApi;
+use crate::sources::{Feed, cluster, kubelet, runtime};
+use crate::{inbox, kernel, publish};
+
+/// Why the agent cannot start. Once it has, no fault ends it.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("mode is not set: choose audit, enforce or release")]
+    NoMode,
+    #[error(transparent)]
+    Cgroups(numapod_cgroupv2::Error),
+    #[error("cannot read the machine: {0}")]
+    Machine(numapod_topology::Error),
+    #[error("reservedCpus: {0} names no CPU that is online on this machine")]
+    NoReservedCpu(String),
+    #[error("another agent is running on this node: it holds {}", .0.display())]
+    SecondAgent(PathBuf),
+    #[error("cannot lock {}: {cause}", path.display())]
+    Lock { path: PathBuf, cause: io::Error },
+    #[error("cannot set up a client for the API server: {0}")]
+    Client(Box<kube::Error>),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    /// Whether the configuration file is at fault.
+    pub fn is_in_config(&self) -> bool {
+        matches!(self, Self::NoMode | Self::NoReservedCpu(_))
+    }
+}
+
+/// Runs the agent until SIGTERM or SIGINT. Stopping undoes nothing, and is safe at any moment, so it waits for nothing.
+pub fn run(config: &Config, node_name: &str) -> Result<(), Error> {
+    let settings = config.settings().ok_or(Error::NoMode)?;
+    match kernel::open_tree(&config.paths) {
+        Ok(_) | Err(numapod_cgroupv2::Error::NoKubepods(_)) => {}
+        Err(error) => return Err(Error::Cgroups(error)),
+    }
+    let (hardware, machine) = Hardware::detect(config.paths.sys.clone()).map_err(Error::Machine)?;
+    if let Some(reserved) = config.reserved().filter(|reserved| reserved.is_disjoint(machine.online())) {
+        return Err(Error::NoReservedCpu(reserved.to_string()));
+    }
+    // Held until the process has ended, since the owner may be in the middle of a write when this returns.
+    std::mem::forget(lock_node(&config.paths.socket)?);
+    let (mode, cpus) = (settings.mode.as_str(), machine.online());
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, mode, %cpus, "starting");
+
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?;
+    let result = runtime.block_on(serve(config, node_name.into(), Node::new(settings, machine), hardware));
+    // The owner times its waits by this runtime, to the last.
+    std::mem::forget(runtime);
+    result
+}
+
+fn lock_node(socket: &Path) -> Result<File, Error> {
+    let path = socket.with_file_name("agent.lock");
+    let failed = |cause| Error::Lock { path: path.clone(), cause };
+    path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
+    let file = File::options().create(true).append(true).mode(0o600).open(&path).map_err(failed)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(Error::SecondAgent(path)),
+        Err(TryLockError::Error(cause)) => Err(failed(cause)),
+    }
+}
+
+async fn serve(config: &Config, node_name: Arc<str>, node: Node, hardware: Hardware) -> Result<(), Error> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let client = kube::Client::try_default().await.map_err(|error| Error::Client(error.into()))?;
+    let listeners = publish::bind(config)?;
+
+    let (clock, health, refresh) = (Clock::start(), Health::default(), Arc::new(Notify::new()));
+    [Source::Api, Source::Nri, Source::PodResources, Source::Cgroups]
+        .into_iter()
+        .for_each(|source| health.expect(source));
+    let (inbox, messages) = mpsc::channel(inbox::CAPACITY);
+    let api = PodApi { client: client.clone(), node_name: node_name.clone() };
+    let outputs = Outputs {
+        snapshots: watch::Sender::new(Arc::new(node.snapshot())),
+        cgroups: watch::Sender::new(None),
+        heartbeat: watch::Sender::new(Instant::now()),
+        effects: Effects::spawn(api, &inbox, refresh.clone())?,
+        health: health.clone(),
+    };
+    let feed = Feed { inbox: inbox.clone(), health: health.clone() };
+    let answers = watch::Sender::new(None);
+    let (audits, mut audit_requests) = mpsc::channel(8);
+    let handle = Handle {
+        node_name: node_name.clone(),
+        snapshots: outputs.snapshots.subscribe(),
+        kubelet: answers.subscribe(),
+        cgroups: outputs.cgroups.subscribe(),
+        health,
+        heartbeat: outputs.heartbeat.subscribe(),
+        audits,
+    };
+    let poller =
+        kubelet::Poller { socket: &config.paths.pod_resources_socket, clock, refresh, answers, feed: feed.clone() };
+    let hooks = runtime::Hooks { feed: feed.clone(), enforces: config.mode == Some(Mode::Enforce) };
+    let forward_audits = async {
+        while let Some(reply) = audit_requests.recv().await {
+            let _stopping = inbox.send(inbox::Message::Audit(reply)).await;
+        }
+    };
+
+    let owner = Owner::new(node, clock, config.paths.clone(), hardware, inbox.clone(), outputs);
+    let timers = tokio::runtime::Handle::current();
+    std::thread::Builder::new().name("owner".into()).spawn(move || owner.run(messages, &timers))?;
+    tokio::select! {
+        never = cluster::run(client, &node_name, feed) => match never {},
+        never = runtime::run(&config.paths.nri_socket, hooks) => match never {},
+        never = poller.run() => match never {},
+        () = forward_audits => {}
+        result = publish::serve(listeners, handle) => result?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    tracing::info!("stopping; placed pods keep their CPUs");
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! What the sources send to the owner of the node.
+
+use std::sync::Arc;
+
+use numapod_cgroupv2::Change;
+use numapod_node::{Admission, Event, RuntimeContainer, Snapshot};
+use tokio::sync::{mpsc, oneshot};
+
+/// A full inbox holds the sources back. None of them can harm a pod by waiting.
+pub(crate) const CAPACITY: usize = 256;
+
+pub(crate) type Inbox = mpsc::Sender<Message>;
+
+pub(crate) enum Message {
+    Event(Event),
+    Cgroups(Vec<Change>),
+    /// Every running container, when the runtime connects.
+    Synchronized(Vec<RuntimeContainer>),
+    Hook(Hook),
+    Audit(oneshot::Sender<Arc<Snapshot>>),
+}
+
+/// The runtime holds a container until this is answered, or the sender gives up.
+pub(crate) struct Hook {
+    pub pod_uid: Arc<str>,
+    pub container: Option<RuntimeContainer>,
+    /// Keep the answer back while it is [`Admission::Undecided`].
+    pub awaits_decision: bool,
+    /// Sent once the pod's cgroups are written.
+    pub reply: oneshot::Sender<Admission>,
+}

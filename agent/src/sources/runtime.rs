@@ -1,0 +1,98 @@
+//! The NRI plugin: holds each container until its cgroup is written, and refuses only those of `required` pods.
+
+use std::convert::Infallible;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use numapod_node::{Admission, Phase, RuntimeContainer};
+use numapod_nri::{Container, Error, Event, EventKind, Plugin, Pod};
+use numapod_podspec::is_required;
+use tokio::sync::oneshot;
+
+use super::{Feed, back_off};
+use crate::health::Source;
+use crate::inbox::{Hook, Message};
+
+/// Less than the time after which the runtime is told to go on, so that a `required` pod fails closed.
+const REFUSAL_DEADLINE: Duration = Duration::from_millis(750);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const HOW_TO_ENABLE: &str = "Until NRI is on, pods are pinned just after they start. In containerd's config.toml set \
+    disable = false under [plugins.\"io.containerd.nri.v1.nri\"]; in CRI-O set enable_nri = true; then restart the runtime";
+
+pub(crate) struct Hooks {
+    pub feed: Feed,
+    /// Only `mode: enforce` ever refuses a container, or holds one up.
+    pub enforces: bool,
+}
+
+pub(crate) async fn run(socket: &Path, hooks: Hooks) -> Infallible {
+    let mut failures = 0;
+    loop {
+        let error = numapod_nri::serve(socket, &hooks).await;
+        failures = if hooks.feed.health.is_up(Source::Nri) { 0 } else { failures + 1 };
+        let problem = match &error {
+            Error::Connect { cause, .. } if cause.kind() == ErrorKind::NotFound => format!("{error}. {HOW_TO_ENABLE}"),
+            _ => error.to_string(),
+        };
+        hooks.feed.health.down(Source::Nri, problem);
+        back_off(failures, LONGEST_RETRY).await;
+    }
+}
+
+impl Plugin for Hooks {
+    async fn synchronize(&self, _: Vec<Pod>, containers: Vec<Container>) {
+        let running = containers.into_iter().filter(|container| container.running);
+        let running = running.map(|container| seen(container, Phase::Running)).collect();
+        self.feed.health.up(Source::Nri);
+        let _stopping = self.feed.inbox.send(Message::Synchronized(running)).await;
+    }
+
+    async fn event(&self, Event { kind, pod, container }: Event) -> Result<(), String> {
+        self.feed.health.heard(Source::Nri);
+        // A static pod's spec reaches the API, as a mirror, only after the kubelet has started on it.
+        let is_static = pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api");
+        let phase = match kind {
+            EventKind::CreateContainer => return if is_static { Ok(()) } else { self.admit(&pod).await },
+            EventKind::StopContainer => return Ok(()),
+            EventKind::RunPodSandbox | EventKind::StartContainer => Phase::Starting,
+            // The static policy sends updates too, which carry a cpuset and no size.
+            EventKind::UpdateContainer if container.as_ref().is_some_and(|it| it.cpu_shares.is_some()) => Phase::Resizing,
+            EventKind::PostStartContainer | EventKind::UpdateContainer | EventKind::PostUpdateContainer => Phase::Running,
+        };
+        let awaits_decision = kind == EventKind::StartContainer && !is_static && self.feed.health.is_up(Source::Api);
+        let written = self.submit(&pod, container.map(|container| seen(container, phase)), awaits_decision).await;
+        if self.enforces && kind != EventKind::PostStartContainer {
+            let _any_answer = written.await;
+        }
+        Ok(())
+    }
+}
+
+impl Hooks {
+    async fn submit(&self, pod: &Pod, container: Option<RuntimeContainer>, awaits_decision: bool) -> oneshot::Receiver<Admission> {
+        let (reply, answer) = oneshot::channel();
+        let hook = Hook { pod_uid: pod.uid.as_str().into(), container, awaits_decision, reply };
+        let _stopping = self.feed.inbox.send(Message::Hook(hook)).await;
+        answer
+    }
+
+    async fn admit(&self, pod: &Pod) -> Result<(), String> {
+        if !self.enforces || !is_required(pod.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()))) {
+            return Ok(());
+        }
+        let ask = async { self.submit(pod, None, self.feed.health.is_up(Source::Api)).await.await };
+        let cause = match tokio::time::timeout(REFUSAL_DEADLINE, ask).await {
+            Ok(Ok(Admission::Start)) => return Ok(()),
+            Ok(Ok(Admission::Refuse(cause))) => cause,
+            Ok(Ok(Admission::Undecided(cause))) => cause.into(),
+            Ok(Err(_)) | Err(_) => "the agent could not decide in time, and the kubelet will ask again".into(),
+        };
+        Err(format!("numapod.io/placement is required, and the pod is not placed: {cause}"))
+    }
+}
+
+fn seen(container: Container, phase: Phase) -> RuntimeContainer {
+    let Container { id, pod_uid, name, has_devices, cpu_shares, .. } = container;
+    RuntimeContainer { pod_uid, id: id.into(), name, phase, has_devices, cpu_shares }
+}

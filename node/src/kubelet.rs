@@ -1,0 +1,99 @@
+//! What the kubelet itself assigned, as PodResources tells it.
+
+use jiff::{SignedDuration, Timestamp};
+use numapod_topology::{CpuSet, NodeSet};
+
+use crate::clock::Clock;
+use crate::snapshot::KubeletPolicy;
+
+/// A restarting kubelet serves PodResources before its CPU Manager has started, and then looks like policy `none`.
+const POLICY_DOUBT: SignedDuration = SignedDuration::from_secs(30);
+
+#[derive(Clone, Debug, Default)]
+pub struct KubeletReport {
+    /// When the question was sent: the answer is at least this fresh.
+    pub asked: Timestamp,
+    pub allocatable_cpus: CpuSet,
+    pub manages_memory: bool,
+    pub pods: Vec<Assignment>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assignment {
+    pub namespace: String,
+    pub name: String,
+    /// From 1.37, and including the containers' own.
+    pub cpus: CpuSet,
+    pub mems: NodeSet,
+    pub device_nodes: NodeSet,
+    pub containers: Vec<ContainerAssignment>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ContainerAssignment {
+    pub name: String,
+    pub cpus: CpuSet,
+    pub mems: NodeSet,
+}
+
+impl Assignment {
+    pub(crate) fn container(&self, name: &str) -> Option<&ContainerAssignment> {
+        self.containers.iter().find(|container| container.name == name)
+    }
+
+    pub(crate) fn all_cpus(&self) -> CpuSet {
+        self.containers.iter().fold(self.cpus.clone(), |all, container| &all | &container.cpus)
+    }
+
+    pub(crate) fn all_mems(&self) -> NodeSet {
+        self.containers.iter().fold(self.mems.clone(), |all, container| &all | &container.mems)
+    }
+
+    /// The pod-level set less what containers list as their own.
+    pub(crate) fn pool(&self) -> CpuSet {
+        self.containers.iter().fold(self.cpus.clone(), |pool, container| &pool - &container.cpus)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Kubelet {
+    pub policy: Option<KubeletPolicy>,
+    pub allocatable_cpus: CpuSet,
+    pub manages_memory: bool,
+    /// When the latest believed answer was asked for.
+    pub asked: Option<Timestamp>,
+    /// When a pod's assignment last changed.
+    pub last_assigned: Option<Timestamp>,
+    doubted_since: Option<Timestamp>,
+}
+
+impl Kubelet {
+    /// Takes in the node-wide part of a report, and tells whether it is to be believed.
+    pub(crate) fn accept(&mut self, report: &KubeletReport, clock: &Clock) -> bool {
+        let policy = if report.allocatable_cpus.is_empty() { KubeletPolicy::None } else { KubeletPolicy::Static };
+        let lost_cpus = self.is_static() && policy == KubeletPolicy::None;
+        if lost_cpus || (self.manages_memory && !report.manages_memory) {
+            let since = *self.doubted_since.get_or_insert(clock.now);
+            if !clock.is_stale(Some(since), POLICY_DOUBT) {
+                return false;
+            }
+        }
+        *self = Self {
+            policy: Some(policy),
+            allocatable_cpus: report.allocatable_cpus.clone(),
+            manages_memory: report.manages_memory,
+            asked: Some(report.asked),
+            last_assigned: self.last_assigned,
+            doubted_since: None,
+        };
+        true
+    }
+
+    pub(crate) fn is_static(&self) -> bool {
+        self.policy == Some(KubeletPolicy::Static)
+    }
+
+    pub(crate) fn was_asked_since(&self, moment: Timestamp) -> bool {
+        self.asked.is_some_and(|asked| asked >= moment)
+    }
+}

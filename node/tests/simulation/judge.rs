@@ -1,0 +1,233 @@
+//! What must hold. The agent is asked only what it means to do; what is so is read from the kernel's model.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use numapod_cgroupv2::{CgroupId, File, Partition};
+use numapod_node::{FindingKind, Isolation, Snapshot, Write};
+use numapod_podspec::{ConditionReason, PodState, Role};
+use numapod_topology::{CpuId, CpuSet};
+
+use crate::kubelet::{Pod, limit_settings};
+use crate::world::World;
+
+pub(crate) type Verdict<T = ()> = Result<T, String>;
+/// An exclusive container, a CPU that it is pinned to, and another container that can run there.
+type Overlap = (CgroupId, CpuId, CgroupId);
+
+/// A pod as it was last seen placed: after how many sizes, its set, and the slices of its running containers.
+type Placed = (u32, CpuSet, Vec<(CgroupId, CpuSet)>);
+
+#[derive(Default)]
+pub(crate) struct Judge {
+    placed: BTreeMap<Arc<str>, Placed>,
+    pub has_foreign_writes: bool,
+    pub checked_writes: u64,
+    pub checked_placements: u64,
+}
+
+impl Judge {
+    pub(crate) fn disturb(&mut self, id: &CgroupId) {
+        self.placed.retain(|uid, _| Some(uid) != id.pod_uid());
+    }
+
+    pub(crate) fn lose_cpu(&mut self, cpu: CpuId) {
+        self.placed.retain(|_, (_, cpus, _)| !cpus.contains(cpu));
+    }
+}
+
+fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(complaint()) }
+}
+
+fn writes_succeed(snapshot: &Snapshot) -> bool {
+    let is_trouble = |kind| matches!(kind, FindingKind::WriteFailed | FindingKind::Contested);
+    snapshot.allocation.is_some() && !snapshot.findings.iter().any(|finding| is_trouble(finding.kind))
+}
+
+/// The running exclusive containers, with the CPUs meant for each.
+fn slices(snapshot: &Snapshot) -> impl Iterator<Item = (&CgroupId, &CpuSet)> {
+    snapshot.pods.iter().flat_map(|pod| {
+        pod.containers.iter().filter_map(|(name, id)| {
+            let view = pod.view.containers.iter().find(|view| &view.name == name && view.role == Role::Exclusive)?;
+            Some((id, &view.cpus))
+        })
+    })
+}
+
+impl World {
+    fn snapshot(&self) -> Option<Snapshot> {
+        self.agent.as_ref().map(|agent| agent.node.snapshot())
+    }
+
+    /// Only with containers that the agent has heard of: of others it can know nothing before their hook.
+    pub(crate) fn overlaps(&self, intent: &Snapshot) -> BTreeSet<Overlap> {
+        let known = intent.pods.iter().flat_map(|pod| &pod.containers).map(|(_, id)| id);
+        let known: Vec<_> =
+            known.filter(|id| self.kernel.cgroups.contains_key(id)).map(|id| (id, self.kernel.effective(id))).collect();
+        let mut overlaps = BTreeSet::new();
+        for (victim, slice) in slices(intent) {
+            let Some(state) =
+                self.kernel.cgroups.get(victim).filter(|state| state.cpus.len() < self.kernel.online.len())
+            else {
+                continue;
+            };
+            let pinned = &(&state.cpus & slice) & &self.kernel.effective(victim);
+            // Exclusive containers of one pod are pinned one after the other.
+            let is_peer =
+                |other: &CgroupId| other.pod_uid() == victim.pod_uid() && slices(intent).any(|(id, _)| id == other);
+            for (other, reach) in known.iter().filter(|(other, _)| !is_peer(other)) {
+                overlaps.extend((&pinned & reach).iter().map(|cpu| (victim.clone(), cpu, (*other).clone())));
+            }
+        }
+        overlaps
+    }
+
+    pub(crate) fn judge_write(&mut self, intent: &Snapshot, write: &Write, before: &BTreeSet<Overlap>) -> Verdict {
+        if !writes_succeed(intent) {
+            return Ok(());
+        }
+        self.judge.checked_writes += 1;
+        let new = self.overlaps(intent).into_iter().find(|overlap| !before.contains(overlap));
+        require(new.is_none(), || format!("{write:?} let a neighbour onto an exclusive CPU: {new:?}"))
+    }
+
+    /// The runtime is about to let this container's program run.
+    pub(crate) fn judge_start(&self, id: &CgroupId) -> Verdict {
+        let Some(snapshot) = self.snapshot().filter(writes_succeed) else { return Ok(()) };
+        let reach = self.kernel.effective(id);
+        for (other, slice) in slices(&snapshot) {
+            require(other != id || &reach == slice, || format!("{id} starts on {reach}, and not on {slice}"))?;
+            let is_apart = other.pod_uid() == id.pod_uid() || reach.is_disjoint(slice);
+            require(is_apart, || format!("{id} starts on {reach}, beside {other}"))?;
+        }
+        Ok(())
+    }
+
+    /// A placed pod keeps its CPUs until it is resized, and one resize only adds to a slice or only takes from it.
+    pub(crate) fn judge_placements(&mut self, watch_is_current: bool) -> Verdict {
+        let Some(snapshot) = self.snapshot().filter(|snapshot| watch_is_current && writes_succeed(snapshot)) else {
+            return Ok(());
+        };
+        let repairs: u64 = snapshot.counters.repairs.values().sum();
+        require(self.judge.has_foreign_writes || repairs == 0, || {
+            format!("false drift: {:?}", snapshot.counters.repairs)
+        })?;
+        for pod in self.pods.iter().filter(|pod| !pod.is_stopping && is_steady(pod)) {
+            let Some(report) = snapshot.pods.iter().find(|report| report.cgroup == pod.cgroup()) else { continue };
+            let running = slices(&snapshot)
+                .filter(|(id, _)| id.pod_uid() == Some(&pod.uid) && self.kernel.cgroups.contains_key(id));
+            let running: Vec<_> = running.map(|(id, _)| (id.clone(), self.kernel.effective(id))).collect();
+            if let Some((sizes, cpus, before)) = self.judge.placed.remove(&pod.uid) {
+                let resizes = pod.sizes - sizes;
+                self.judge.checked_placements += 1;
+                require(resizes > 0 || cpus == report.view.cpus, || {
+                    format!("{} moved from {cpus} to {}", pod.uid, report.view.cpus)
+                })?;
+                for (id, old) in &before {
+                    let Some((_, new)) = running.iter().find(|(other, _)| other == id) else { continue };
+                    let is_fine =
+                        old == new || resizes > 1 || (resizes == 1 && (old.is_subset(new) || new.is_subset(old)));
+                    require(is_fine, || format!("{id} moved from {old} to {new} in {resizes} resizes"))?;
+                }
+            }
+            if report.view.state == PodState::Placed && report.applied {
+                self.judge.placed.insert(pod.uid.clone(), (pod.sizes, report.view.cpus.clone(), running));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn judge_rest(&self) -> Verdict {
+        let snapshot = self.snapshot().ok_or("no agent")?;
+        require(snapshot.findings.is_empty(), || format!("findings remain: {:?}", snapshot.findings))?;
+        let mut pool = self.kernel.online.clone();
+        for pod in &self.pods {
+            let report =
+                snapshot.pods.iter().find(|report| report.cgroup == pod.cgroup()).ok_or("a pod is not reported")?;
+            require(report.view.cpus.is_subset(&pool), || format!("{} shares CPUs", pod.uid))?;
+            pool -= &report.view.cpus;
+            let others = self.kernel.containers().filter(|id| id.pod_uid() != Some(&pod.uid));
+            let intruder = others.into_iter().find(|id| !self.kernel.effective(id).is_disjoint(&report.view.cpus));
+            require(intruder.is_none(), || format!("{intruder:?} can run on the CPUs of {}", pod.uid))?;
+            self.judge_pod_at_rest(pod, report.view.state, &report.view.cpus)?;
+        }
+        let shown = self.kernel.effective(&CgroupId::Qos(numapod_cgroupv2::QosClass::BestEffort));
+        require(shown == pool, || format!("CPUs are lost: the node pool is {shown}, and should be {pool}"))
+    }
+
+    fn judge_pod_at_rest(&self, pod: &Pod, state: PodState, cpus: &CpuSet) -> Verdict {
+        let (uid, reason) = (&pod.uid, pod.api.condition.as_ref().map(|condition| condition.reason));
+        let Some(demand) = pod.facts.intent(&pod.facts.admitted, &self.settings.rules).demand else {
+            return require(
+                cpus.is_empty() && reason.is_none_or(|reason| reason == ConditionReason::NotEligible),
+                || format!("{uid} is owed nothing"),
+            );
+        };
+        let expected = match state {
+            PodState::Placed => ConditionReason::Placed,
+            PodState::Waiting => ConditionReason::Waiting,
+            PodState::Short => ConditionReason::Short,
+            PodState::Shared => return Err(format!("{uid} was forgotten")),
+        };
+        require(reason == Some(expected), || format!("{uid} is {state:?}, and its condition says {reason:?}"))?;
+        if state != PodState::Placed {
+            let free = self
+                .snapshot()
+                .and_then(|snapshot| snapshot.allocation)
+                .map_or(0, |it| it.node_pool.len() - it.reserved.len());
+            return require(demand.single_node || free + cpus.len() < demand.cpus() as usize, || {
+                format!("{uid} is {state:?} beside {free} free CPUs")
+            });
+        }
+        require(cpus.count() == demand.cpus(), || format!("{uid} holds {cpus}"))?;
+        for (name, count) in &demand.exclusive {
+            let (id, _) = pod
+                .facts
+                .container_index(name)
+                .and_then(|index| pod.containers[index].as_ref())
+                .ok_or("a container is down")?;
+            let (reach, state) = (self.kernel.effective(id), &self.kernel.cgroups[id]);
+            require(reach.count() == *count && reach.is_subset(cpus), || format!("{id} runs on {reach}"))?;
+            require(state.cpu_max.quota_us.is_none(), || format!("{id} has a quota"))?;
+            let mut siblings = pod.containers.iter().flatten().filter(|(other, _)| other != id);
+            require(siblings.all(|(other, _)| self.kernel.effective(other).is_disjoint(&reach)), || {
+                format!("{id} is not alone")
+            })?;
+            let host = self.kernel.effective(&CgroupId::Root);
+            require(self.settings.isolation == Isolation::Cpuset || host.is_disjoint(&reach), || {
+                format!("{id} is in no partition")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Every file is as the kubelet alone would have it.
+    pub(crate) fn judge_release(&self) -> Verdict {
+        require(self.snapshot().is_some_and(|snapshot| snapshot.released), || "the release is not complete".into())?;
+        for (id, state) in self.kernel.read_all(None) {
+            let is_free = state.cpus_effective == self.kernel.online && state.mems_effective.len() == 2;
+            let has_partition = state.partition != Partition::Member || !state.cpus_exclusive.is_empty();
+            require(is_free && !has_partition, || format!("{id} is left with {state:?}"))?;
+        }
+        for pod in &self.pods {
+            require(pod.api.condition.is_none(), || format!("{} keeps its condition", pod.uid))?;
+            let limits = pod.facts.limits(&pod.facts.admitted);
+            let containers = pod.containers.iter().flatten().map(|(id, _)| id.clone()).zip(&limits.containers);
+            for (id, limits) in containers.chain([(pod.cgroup(), &limits.pod)]) {
+                let wrong = limit_settings(limits).into_iter().find(|setting| !self.kernel.cgroups[&id].holds(setting));
+                require(wrong.is_none(), || {
+                    format!("{id} lacks its {}", wrong.map_or(File::Cpus, |setting| setting.file()))
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// No resize is on its way, in the kubelet or in the API.
+fn is_steady(pod: &Pod) -> bool {
+    pod.api.admitted == pod.facts.admitted
+        && pod.api.applied == pod.facts.admitted
+        && pod.facts.applied == pod.facts.admitted
+}

@@ -1,0 +1,101 @@
+//! A model of the cgroup tree, with the kernel's rules for effective sets.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use numapod_cgroupv2::{CgroupId, CgroupState, Partition, QosClass, Setting};
+use numapod_topology::{CpuSet, Machine, NodeSet};
+
+pub(crate) struct Kernel {
+    pub online: CpuSet,
+    possible: (CpuSet, NodeSet),
+    /// On older kernels a cpuset that has processes cannot be cleared, and the writer fills it instead.
+    cannot_clear: bool,
+    pub cgroups: BTreeMap<CgroupId, CgroupState>,
+}
+
+impl Kernel {
+    pub(crate) fn new(machine: &Machine, cannot_clear: bool) -> Self {
+        let top = [CgroupId::Root].into_iter().chain(QosClass::ALL.map(CgroupId::Qos));
+        Self {
+            online: machine.online().clone(),
+            possible: (machine.online().clone(), machine.nodes().iter().map(|node| node.id).collect()),
+            cannot_clear,
+            cgroups: top.map(|id| (id, CgroupState::default())).collect(),
+        }
+    }
+
+    fn parent(&self, id: &CgroupId) -> Option<CgroupId> {
+        match id {
+            CgroupId::Root => None,
+            CgroupId::Qos(_) => Some(CgroupId::Root),
+            CgroupId::Pod(_) => Some(self.cgroups[id].class.map_or(CgroupId::Root, CgroupId::Qos)),
+            CgroupId::Container(uid, _) => Some(CgroupId::Pod(uid.clone())),
+        }
+    }
+
+    fn partitioned(&self) -> CpuSet {
+        let roots = self.cgroups.values().filter(|state| state.partition == Partition::Root);
+        roots.map(|state| &state.cpus_exclusive).collect()
+    }
+
+    pub(crate) fn effective(&self, id: &CgroupId) -> CpuSet {
+        let state = &self.cgroups[id];
+        if state.partition == Partition::Root && !state.cpus_exclusive.is_disjoint(&self.online) {
+            return &state.cpus_exclusive & &self.online;
+        }
+        let parent =
+            self.parent(id).map_or_else(|| &self.online - &self.partitioned(), |parent| self.effective(&parent));
+        Some(&state.cpus & &parent).filter(|within| !within.is_empty()).unwrap_or(parent)
+    }
+
+    fn effective_mems(&self, id: &CgroupId) -> NodeSet {
+        let parent = self.parent(id).map_or_else(|| self.possible.1.clone(), |parent| self.effective_mems(&parent));
+        Some(&self.cgroups[id].mems & &parent).filter(|within| !within.is_empty()).unwrap_or(parent)
+    }
+
+    pub(crate) fn containers(&self) -> impl Iterator<Item = &CgroupId> {
+        self.cgroups.keys().filter(|id| matches!(id, CgroupId::Container(..)))
+    }
+
+    pub(crate) fn read(&self, id: &CgroupId) -> CgroupState {
+        let populated = match id {
+            CgroupId::Pod(uid) => self.containers().any(|container| container.pod_uid() == Some(uid)),
+            _ => true,
+        };
+        let (cpus_effective, mems_effective) = (self.effective(id), self.effective_mems(id));
+        CgroupState { populated, cpus_effective, mems_effective, ..self.cgroups[id].clone() }
+    }
+
+    /// One pod's cgroups, or all.
+    pub(crate) fn read_all(&self, pod: Option<&Arc<str>>) -> Vec<(CgroupId, CgroupState)> {
+        let ids = self.cgroups.keys().filter(|id| pod.is_none() || id.pod_uid() == pod);
+        ids.map(|id| (id.clone(), self.read(id))).collect()
+    }
+
+    /// Fails as the kernel does where exclusive CPUs are a sibling's, or a partition's are not its ancestors'.
+    pub(crate) fn write(&mut self, id: &CgroupId, setting: Setting) -> Result<(), String> {
+        let setting = match setting {
+            Setting::Cpus(cpus) if cpus.is_empty() && self.cannot_clear => Setting::Cpus(self.possible.0.clone()),
+            Setting::Mems(mems) if mems.is_empty() && self.cannot_clear => Setting::Mems(self.possible.1.clone()),
+            setting => setting,
+        };
+        let mut siblings = self.cgroups.iter().filter(|(other, _)| *other != id && self.parent(other) == self.parent(id));
+        match &setting {
+            Setting::ExclusiveCpus(cpus) if siblings.any(|(_, state)| !state.cpus_exclusive.is_disjoint(cpus)) => {
+return Err("invalid argument".into());
+}
+            Setting::Partition(true) => {
+                let cpus = &self.cgroups[id].cpus_exclusive;
+                let mut ancestors = std::iter::successors(self.parent(id), |id| self.parent(id));
+                if cpus.is_empty() || ancestors.any(|ancestor| !cpus.is_subset(&self.cgroups[&ancestor].cpus_exclusive))
+                {
+                    return Err("invalid partition".into());
+                }
+            }
+            _ => {}
+        }
+        self.cgroups.get_mut(id).expect("the cgroup exists").set(setting);
+        Ok(())
+    }
+}
