@@ -1,0 +1,75 @@
+//! Checks of the CPUs: what is kept back from pods, and who else hands them out.
+
+use numapod_agent::Config;
+use numapod_api::v1::Finding;
+use numapod_cgroupv2::{CgroupId, QosClass};
+use numapod_node::Isolation;
+use numapod_planner::default_reserved;
+use numapod_topology::{CpuSet, Machine};
+
+use super::Check;
+use super::cgroups::States;
+use crate::output::counted;
+
+pub(super) fn check_machine(machine: &Machine) -> Check {
+    let (nodes, cores) = (counted(machine.nodes().len(), "NUMA node"), counted(machine.cores().len(), "core"));
+    Check::ok("topology", format!("{nodes}, {cores}, {}", counted(machine.online().len(), "CPU")))
+}
+
+/// `in_force` is what a running agent reserves.
+pub(super) fn check_reserved(config: &Config, machine: &Machine, in_force: Option<CpuSet>) -> Check {
+    const NAME: &str = "reserved-cpus";
+    let (reserved, remark) = match config.reserved().or(in_force) {
+        Some(reserved) => (reserved, ""),
+        None => (default_reserved(machine, 1), " (more if the kubelet keeps back over one CPU)"),
+    };
+    let detail = format!("{reserved} reserved{remark}");
+    let offline = &reserved - machine.online();
+    if !offline.is_empty() {
+        return Check::warn(NAME, format!("{detail}, of which {offline} not online"), "correct reservedCpus");
+    }
+    let cores = || machine.cores().iter().map(|core| &core.cpus);
+    if !cores().any(|core| core.is_subset(&reserved)) {
+        let whole: CpuSet = cores().filter(|core| !core.is_disjoint(&reserved)).collect();
+        return Check::warn(
+            NAME,
+            format!("{detail}: less than a whole core, so a pinned pod can share a core with the host's daemons"),
+            format!("set reservedCpus: \"{whole}\", and have the kubelet keep back {}", counted(whole.len(), "CPU")),
+        );
+    }
+    if config.isolation == Isolation::Partition && reserved.len() < 2 {
+        return Check::warn(NAME, format!("{detail}; partitions need two"), "name two CPUs or more in reservedCpus");
+    }
+    Check::ok(NAME, detail)
+}
+
+pub(super) fn check_other_placers(is_static: bool, findings: &[Finding], states: &States, machine: &Machine) -> Check {
+    const NAME: &str = "other-placers";
+    const REMOVE: &str = "stop the other NRI plugin or node agent that sets cpusets, or use mode: audit";
+    if is_static {
+        return Check::warn(
+            NAME,
+            "the kubelet's static policy places CPUs, so numapod only audits them, and pinned pods cannot be resized",
+            "for numapod to place: drain the node, set cpuManagerPolicy: none, and delete the kubelet's cpu_manager_state",
+        );
+    }
+    if let Some(fight) = findings.iter().find(|finding| finding.kind == "contested") {
+        return Check::warn(
+            NAME,
+            format!("another writer keeps undoing repairs of {} in {}", fight.file, fight.pod),
+            REMOVE,
+        );
+    }
+    // numapod confines the BestEffort cgroup before it pins anything, so without that any pin is someone else's.
+    let confined =
+        states.iter().filter(|(_, state)| !state.cpus.is_empty() && !machine.online().is_subset(&state.cpus));
+    let by_numapod = confined.clone().any(|(id, _)| *id == CgroupId::Qos(QosClass::BestEffort));
+    let mut pinned = confined.filter(|(id, _)| id.pod_uid().is_some() && !by_numapod);
+    match pinned.next() {
+        Some((id, state)) => {
+            let count = counted(1 + pinned.count(), "cgroup");
+            Check::warn(NAME, format!("something else pins {count}, such as {id} to {}", state.cpus), REMOVE)
+        }
+        None => Check::ok(NAME, "no sign of another CPU placer"),
+    }
+}
