@@ -1,0 +1,45 @@
+//! Reads which workload a VPA or HPA acts on.
+
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use numapod_podspec::Resource;
+
+use crate::subject::{Subject, Workload};
+
+pub(crate) struct Autoscaler {
+    /// Its kind and name.
+    pub(crate) title: String,
+    pub(super) resources: Vec<Resource>,
+    workload: Workload,
+}
+
+impl Autoscaler {
+    pub(crate) fn targets(&self, pod: &Subject) -> bool {
+        pod.workloads.contains(&self.workload)
+    }
+}
+
+/// `None` for a VPA that only recommends.
+pub(super) fn vertical(vpa: DynamicObject) -> Option<Autoscaler> {
+    let spec = &vpa.data["spec"];
+    let text = |field: &str| spec["targetRef"][field].as_str().map(str::to_owned);
+    let workload = Workload { kind: text("kind")?, name: text("name")? };
+    let title = format!("VerticalPodAutoscaler {}", vpa.name_any());
+    (spec["updatePolicy"]["updateMode"] != "Off").then(|| Autoscaler {
+        title,
+        resources: Resource::ALL.into(),
+        workload,
+    })
+}
+
+pub(super) fn horizontal(hpa: HorizontalPodAutoscaler) -> Option<Autoscaler> {
+    let title = format!("HorizontalPodAutoscaler {}", hpa.name_any());
+    let spec = hpa.spec;
+    let names = spec.metrics.iter().flatten().flat_map(|metric| {
+        metric.resource.iter().map(|it| &it.name).chain(metric.container_resource.iter().map(|it| &it.name))
+    });
+    let resources = names.filter_map(|name| Resource::ALL.into_iter().find(|it| it.as_str() == name)).collect();
+    let workload = Workload { kind: spec.scale_target_ref.kind, name: spec.scale_target_ref.name };
+    Some(Autoscaler { title, resources, workload })
+}

@@ -1,0 +1,110 @@
+//! When a pod may change again, and the change that its wishes come to.
+
+use jiff::SignedDuration;
+use numapod_podspec::Resource;
+
+use super::case::Case;
+use super::room::Room;
+use super::trend::{Direction, Wish, breach};
+use crate::crd::{Action, Change, Mode, Outcome, Size, State};
+use crate::readings::Readings;
+
+/// Backoff and damping stop doubling at 64 cooldowns.
+const MAX_DOUBLINGS: u8 = 6;
+
+impl Case<'_> {
+    fn probations(&self, doublings: u8) -> SignedDuration {
+        self.policy.probation.max(SignedDuration::from_secs(1)) * (1_i32 << doublings.min(MAX_DOUBLINGS))
+    }
+
+    /// Whether the last change is over, with its cooldown or backoff. If not, the state says so.
+    pub(super) fn is_free(&mut self) -> bool {
+        let Some(change) = &self.record.change else { return true };
+        let wait = match (change.action, change.outcome) {
+            // Probation was the cooldown.
+            (_, Outcome::Recommended) | (Action::Resize, Outcome::Succeeded) => return true,
+            (_, Outcome::Applied) => {
+                if self.record.state == State::Steady {
+                    self.set(State::Verifying, "");
+                }
+                return false;
+            }
+            _ => self.probations(self.record.failures.saturating_sub(1)),
+        };
+        let until = change.outcome_at.saturating_add(wait).unwrap_or(change.outcome_at);
+        if self.now < until && self.record.state == State::Steady {
+            let cause = change.refusal.as_ref().unwrap_or(&change.cause);
+            self.set(State::Backoff, &format!("until {until:.0}: {cause}"));
+        }
+        self.now >= until
+    }
+
+    pub(super) fn propose(&mut self, readings: &Readings, wishes: &[Wish], room: &mut Room, places: &mut usize) {
+        let recommended = self.record.change.take_if(|change| change.outcome == Outcome::Recommended);
+        let breaches: Vec<(&String, String)> = (self.policy.guards.iter())
+            .filter_map(|guard| {
+                Some((&guard.name, breach(guard, readings.get(&guard.query, &self.record.name).ok()?)?))
+            })
+            .collect();
+        let may_shrink = breaches.is_empty() && !self.is_damped();
+
+        let from = self.record.size;
+        let (mut to, mut causes, mut blocked) = (from, Vec::new(), None);
+        // Memory first: if only one of the two fits, it is the one whose lack kills.
+        for wish in wishes.iter().rev().filter(|wish| wish.direction == Direction::Grow || may_shrink) {
+            match self.target(to, wish, readings, room) {
+                Ok(Some(size)) => {
+                    to = size;
+                    causes.push(wish.cause.as_str());
+                }
+                Ok(None) => {}
+                Err(cause) => blocked = Some(format!("{}: {cause}", wish.resource.as_str())),
+            }
+        }
+        if to == from {
+            return blocked.into_iter().for_each(|cause| self.set(State::Blocked, &cause));
+        }
+
+        let change = self.draft(Action::Resize, to, &causes.join("; "));
+        if self.policy.mode == Mode::Recommend {
+            match recommended.filter(|old| (old.from, old.to) == (from, to)) {
+                Some(same) => {
+                    self.record.change = Some(same);
+                    self.set(State::Recommended, "");
+                }
+                None => self.begin(Change { outcome: Outcome::Recommended, ..change }),
+            }
+        } else if *places == 0 {
+            self.record.queued_since.get_or_insert(self.now);
+            self.set(State::Queued, &from.describe_change(to));
+        } else {
+            *places -= 1;
+            room.take(&self.pod.facts, &self.part.resized(&self.pod.facts, to));
+            self.count_reversal(to);
+            let planned_restarts = self.part.restarted_by(&self.pod.facts, from, to).count() as u64;
+            self.begin(Change {
+                restarts_allowed: self.pod.restarts() + planned_restarts,
+                oom_kills: self.oom_kills(readings),
+                excused_guards: breaches.into_iter().map(|(name, _)| name.clone()).collect(),
+                ..change
+            });
+        }
+    }
+
+    /// A signal such as queue length does not tell what a smaller size would do to it. So each shrink that had to be
+    /// grown back soon doubles the time until the next try.
+    fn is_damped(&self) -> bool {
+        let wait = self.probations(self.record.reversals) - self.probations(0);
+        self.record.change.as_ref().is_some_and(|last| self.now.duration_since(last.outcome_at) < wait)
+    }
+
+    fn count_reversal(&mut self, to: Size) {
+        let Some(last) = self.record.change.as_ref().filter(|last| last.action == Action::Resize) else { return };
+        let mut shrunk = Resource::ALL.into_iter().filter(|&it| last.from.exceeds(&last.to, it)).peekable();
+        if last.outcome == Outcome::Succeeded && shrunk.peek().is_some() {
+            let soon = self.now.duration_since(last.outcome_at) <= self.probations(1);
+            let reversed = soon && shrunk.any(|resource| to.exceeds(&last.to, resource));
+            self.record.reversals = if reversed { self.record.reversals.saturating_add(1) } else { 0 };
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What the node and the namespace allow. The API server has the last word; these checks spare it a doomed request,
+//! and let a recommendation be one that could be applied.
+
+use std::collections::HashMap;
+
+use numapod_podspec::{PodFacts, PodSize, Resource, Resources};
+
+use crate::subject::{Part, Subject};
+
+/// The two sums of a resource that a quota can bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Usage {
+    Requests,
+    Limits,
+}
+
+/// One entry of a ResourceQuota.
+#[derive(Clone, Debug)]
+pub(crate) struct Quota {
+    pub(crate) name: String,
+    pub(crate) resource: Resource,
+    pub(crate) usage: Usage,
+    pub(crate) left: u64,
+}
+
+/// One entry of a LimitRange.
+#[derive(Clone, Debug)]
+pub(crate) struct LimitRange {
+    pub(crate) name: String,
+    pub(crate) resource: Resource,
+    /// It bounds the pod's totals, not each container.
+    pub(crate) per_pod: bool,
+    pub(crate) min: Option<u64>,
+    pub(crate) max: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Room {
+    /// By node name.
+    pub(crate) allocatable: HashMap<String, Resources>,
+    pub(crate) quotas: Vec<Quota>,
+    pub(crate) limit_ranges: Vec<LimitRange>,
+}
+
+impl Room {
+    pub(super) fn check(&self, pod: &Subject, part: Part, to: &PodSize, resource: Resource) -> Result<(), String> {
+        let facts = &pod.facts;
+        let requests = total(facts, to, resource, Usage::Requests);
+        if let Some(allocatable) = self.allocatable.get(&pod.node).map(|it| it.get(resource))
+            && requests > allocatable
+            && growth(facts, to, resource, Usage::Requests) > 0
+        {
+            let [requests, allocatable] = [requests, allocatable].map(|amount| resource.format(amount));
+            return Err(format!(
+                "the pod would request {requests}, and node {} has {allocatable} allocatable",
+                pod.node
+            ));
+        }
+        for quota in self.quotas.iter().filter(|quota| quota.resource == resource) {
+            let needed = growth(facts, to, resource, quota.usage);
+            if needed > quota.left {
+                let [needed, left] = [needed, quota.left].map(|amount| resource.format(amount));
+                return Err(format!("ResourceQuota {} has {left} left, and {needed} is needed", quota.name));
+            }
+        }
+        for range in self.limit_ranges.iter().filter(|range| range.resource == resource) {
+            let (request, limit) = match part {
+                _ if range.per_pod => (requests, total(facts, to, resource, Usage::Limits)),
+                Part::Container(_) => {
+                    let size = part.of(to);
+                    (size.request(resource).unwrap_or(0), size.limit(resource).unwrap_or(0))
+                }
+                Part::Budget => continue,
+            };
+            let below = range.min.filter(|&min| request < min).map(|min| ("minimum", min));
+            if let Some((end, bound)) =
+                below.or(range.max.filter(|&max| request.max(limit) > max).map(|max| ("maximum", max)))
+            {
+                return Err(format!("LimitRange {} has a {end} of {}", range.name, resource.format(bound)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts a decided growth, so that the pods after it do not plan with the same quota.
+    pub(super) fn take(&mut self, pod: &PodFacts, to: &PodSize) {
+        for quota in &mut self.quotas {
+            quota.left = quota.left.saturating_sub(growth(pod, to, quota.resource, quota.usage));
+        }
+    }
+}
+
+fn growth(pod: &PodFacts, to: &PodSize, resource: Resource, usage: Usage) -> u64 {
+    total(pod, to, resource, usage).saturating_sub(total(pod, &pod.desired, resource, usage))
+}
+
+fn total(pod: &PodFacts, size: &PodSize, resource: Resource, usage: Usage) -> u64 {
+    match (usage, resource) {
+        (Usage::Requests, _) => pod.requests(size).get(resource),
+        (Usage::Limits, Resource::Cpu) => pod.limits(size).pod.cpu_limit_millis.unwrap_or(0),
+        (Usage::Limits, Resource::Memory) => pod.limits(size).pod.memory_limit_bytes.unwrap_or(0),
+    }
+}

@@ -1,0 +1,133 @@
+//! The next size of one resource, and the pod's own reasons against it.
+
+use numapod_podspec::{PodSize, Qos, Resource, Rules};
+
+use super::case::Case;
+use super::room::Room;
+use super::trend::{Direction, Wish};
+use crate::crd::Size;
+use crate::policy::Bounds;
+use crate::readings::Readings;
+use crate::subject::Part;
+
+const ONE_CPU: u64 = 1000;
+const MEBIBYTE: u64 = 1 << 20;
+
+impl Case<'_> {
+    /// `from` with the wished resource one step on. `None` if it is as far as it should go; an error says what is
+    /// in the way.
+    pub(super) fn target(
+        &self,
+        from: Size,
+        wish: &Wish,
+        readings: &Readings,
+        room: &Room,
+    ) -> Result<Option<Size>, String> {
+        let (facts, resource) = (&self.pod.facts, wish.resource);
+        let Some(mut bounds) = self.policy.bounds(resource) else { return Ok(None) };
+        let Some(current) = from.request(resource).filter(|&request| request > 0) else {
+            return match wish.direction {
+                Direction::Shrink => Ok(None),
+                Direction::Grow if facts.qos == Qos::BestEffort => {
+                    Err("a request would change the pod's QoS class from BestEffort; set one in its template".into())
+                }
+                Direction::Grow => Err("there is no request, and one that is added could never be rolled back".into()),
+            };
+        };
+        if resource == Resource::Cpu && self.needs_whole_cpus() {
+            bounds = whole_cpus(bounds).ok_or("the CPUs are exclusive, and no whole number lies within the bounds")?;
+        }
+        let Some(request) = step(current, wish.direction, bounds) else { return Ok(None) };
+        if wish.direction == Direction::Shrink {
+            let mut floor = wish.floor;
+            if resource == Resource::Memory {
+                floor =
+                    floor.max(self.memory_floor(readings).ok_or("the working set is unknown; is the agent scraped?")?);
+            }
+            if (request as f64) < floor {
+                return Ok(None);
+            }
+        }
+
+        let limit = from.limit(resource).map(|limit| scaled_limit(resource, limit, current, request));
+        let to = from.with(resource, Some(request), limit);
+        let whole = self.part.resized(facts, to);
+        self.check_pod(to, &whole, resource)?;
+        room.check(self.pod, self.part, &whole, resource)?;
+        Ok(Some(to))
+    }
+
+    /// The working set with its margin.
+    pub(super) fn memory_floor(&self, readings: &Readings) -> Option<f64> {
+        let working_set = readings.get(self.policy.working_set_query.as_ref()?, &self.record.name).ok()?;
+        Some(working_set * (1.0 + self.policy.memory_margin))
+    }
+
+    /// By the default rules, since a node's own are not in the API. Where they differ, whole CPUs do no harm.
+    fn needs_whole_cpus(&self) -> bool {
+        let facts = &self.pod.facts;
+        facts.intent(&facts.desired, &Rules::default()).demand.is_some_and(|demand| match self.part {
+            Part::Container(index) => demand.exclusive.iter().any(|(name, _)| *name == facts.containers[index].name),
+            Part::Budget => demand.budget.is_some(),
+        })
+    }
+
+    fn check_pod(&self, to: Size, whole: &PodSize, resource: Resource) -> Result<(), String> {
+        let facts = &self.pod.facts;
+        if self.record.infeasible.contains(&to) {
+            return Err("this size was Infeasible on the pod's node, and is not sent again".into());
+        }
+        let qos = facts.qos_at(whole);
+        if qos != facts.qos_at(&facts.desired) {
+            return Err(format!("the pod's QoS class would change to {}", qos.as_str()));
+        }
+        if let Some(budget) = &whole.pod {
+            let containers = facts.container_requests(whole).get(resource);
+            if budget.request(resource).is_some_and(|request| request < containers) {
+                return Err(format!(
+                    "the containers would request {}, above the pod's budget",
+                    resource.format(containers)
+                ));
+            }
+            let highest = whole.containers.iter().filter_map(|container| container.limit(resource)).max();
+            if budget.limit(resource).is_some_and(|limit| Some(limit) < highest) {
+                return Err("a container's limit would be above the pod's".into());
+            }
+        }
+        if resource == Resource::Cpu
+            && let Some(demand) = facts.intent(whole, &Rules::default()).demand
+            && demand.needs_pool
+            && demand.budget <= Some(demand.exclusive.iter().fold(0, |sum: u32, (_, cpus)| sum.saturating_add(*cpus)))
+        {
+            return Err("no CPU would be left for the pod's pool".into());
+        }
+        match self.part.restarted_by(facts, self.record.size, to).next() {
+            Some(container) if !self.policy.allow_restarts => {
+                Err(format!("its resizePolicy would restart container {}; set allowRestarts", container.name))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn whole_cpus(bounds: Bounds) -> Option<Bounds> {
+    let min = bounds.min.checked_next_multiple_of(ONE_CPU)?;
+    let max = bounds.max - bounds.max % ONE_CPU;
+    (min <= max).then_some(Bounds { min, max, step: bounds.step.checked_next_multiple_of(ONE_CPU)? })
+}
+
+/// One step, or from outside the bounds as far as it takes to reach them.
+fn step(current: u64, direction: Direction, Bounds { min, max, step }: Bounds) -> Option<u64> {
+    match direction {
+        Direction::Grow => (current < max).then(|| current.saturating_add(step).clamp(min, max)),
+        Direction::Shrink => (current > min).then(|| current.saturating_sub(step).clamp(min, max)),
+    }
+}
+
+/// Keeps the limit's ratio to the request, and with it the QoS class. Rounds down, so that a LimitRange's
+/// `maxLimitRequestRatio` holds as before.
+fn scaled_limit(resource: Resource, limit: u64, from: u64, to: u64) -> u64 {
+    let exact = u64::try_from(u128::from(limit) * u128::from(to) / u128::from(from)).unwrap_or(u64::MAX);
+    let round = if resource == Resource::Memory { exact - exact % MEBIBYTE } else { exact };
+    if limit <= from { exact } else { round.max(to.saturating_add(1)) }
+}

@@ -1,0 +1,170 @@
+//! Follows a change from the record to the pod's spec, into force, and through its probation; and undoes it.
+
+use jiff::Timestamp;
+use numapod_podspec::{PendingReason, Resource};
+
+use super::case::{Case, Note};
+use super::trend::breach;
+use crate::crd::{Action, Change, Outcome, PauseReason, Record, Size, State};
+use crate::policy::Policy;
+use crate::readings::Readings;
+use crate::subject::Subject;
+use crate::text::clip;
+
+/// CPU alone, memory alone, and both: all that one size can lead to by growing.
+const INFEASIBLE_SIZES_KEPT: usize = 3;
+
+/// The API server's last word on a change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Answer {
+    Accepted {
+        generation: i64,
+    },
+    /// `Infeasible`, `Unsupported` or `Refused`, and its message.
+    Rejected(Outcome, String),
+}
+
+pub(crate) fn answered(
+    now: Timestamp,
+    policy: &Policy,
+    pod: &Subject,
+    record: &mut Record,
+    answer: Answer,
+) -> Vec<Note> {
+    let Some(change) = record.change.clone() else { return Vec::new() };
+    let mut case = Case::open(now, policy, pod, Some(record));
+    match answer {
+        Answer::Accepted { generation } => {
+            (case.record.generation, case.record.size) = (generation, change.to);
+            case.conclude(Outcome::Sent, "");
+        }
+        Answer::Rejected(outcome, message) => case.fail(&change, outcome, &message),
+    }
+    let mut notes = Vec::new();
+    *record = case.close(&mut notes);
+    notes
+}
+
+impl Case<'_> {
+    pub(super) fn track(&mut self, readings: &Readings) {
+        let Some(change) = self.record.change.clone().filter(|change| change.outcome.is_open()) else { return };
+        let is_resize = change.action == Action::Resize;
+        if is_resize
+            && change.outcome != Outcome::Decided
+            && let Some((reason, cause)) = self.harm(&change, readings)
+        {
+            self.conclude(Outcome::Failed, &cause);
+            self.pause(reason, &cause);
+            let to = self.way_back(&change, readings);
+            return self.undo(Action::Rollback, to, &cause);
+        }
+
+        let unsettled = match change.outcome {
+            Outcome::Decided => Some("the API server has not accepted the resize".to_owned()),
+            _ => self.unsettled(),
+        };
+        let Some(cause) = unsettled else { return self.settle(&change, readings) };
+        let pending = self.pod.facts.pending_resize().map(|pending| pending.reason);
+        let outcome = if is_resize && change.outcome == Outcome::Sent && pending == Some(PendingReason::Infeasible) {
+            Outcome::Infeasible
+        } else if self.now.duration_since(change.decided_at) >= self.policy.deadline {
+            Outcome::Expired
+        } else {
+            // The agent may call a pod short only after the kubelet has called it resized.
+            if change.outcome == Outcome::Applied {
+                self.conclude(Outcome::Sent, &cause);
+            }
+            return self.set(State::Resizing, &cause);
+        };
+        self.fail(&change, outcome, &cause);
+        if is_resize {
+            let to = self.way_back(&change, readings);
+            self.undo(Action::Withdraw, to, &cause);
+        }
+    }
+
+    fn settle(&mut self, change: &Change, readings: &Readings) {
+        let guarded = || self.policy.guards.iter().all(|guard| readings.get(&guard.query, &self.record.name).is_ok());
+        if change.action != Action::Resize {
+            self.conclude(Outcome::Succeeded, "");
+        } else if change.outcome == Outcome::Sent {
+            self.conclude(Outcome::Applied, "");
+        } else if self.now.duration_since(change.outcome_at) >= self.policy.probation && guarded() {
+            self.conclude(Outcome::Succeeded, "");
+            self.record.failures = 0;
+        }
+    }
+
+    fn fail(&mut self, change: &Change, outcome: Outcome, cause: &str) {
+        self.record.change = Some(Change { refusal: Some(clip(cause)), ..change.clone() });
+        self.conclude(outcome, cause);
+        if change.action != Action::Resize {
+            return self.pause(PauseReason::UndoFailed, cause);
+        }
+        if outcome == Outcome::Infeasible {
+            self.record.infeasible.insert(0, change.to);
+            self.record.infeasible.truncate(INFEASIBLE_SIZES_KEPT);
+        }
+        self.record.failures = self.record.failures.saturating_add(1);
+        self.set(State::Backoff, cause);
+        if u32::from(self.record.failures) > self.policy.max_retries {
+            self.pause(PauseReason::RetriesSpent, cause);
+        }
+    }
+
+    fn undo(&mut self, action: Action, to: Size, cause: &str) {
+        if to != self.record.size {
+            self.begin(self.draft(action, to, cause));
+        }
+    }
+
+    /// What has gone wrong since the change, the gravest first.
+    fn harm(&mut self, change: &Change, readings: &Readings) -> Option<(PauseReason, String)> {
+        if self.was_oom_killed(change, readings) {
+            return Some((PauseReason::OomKilled, "a process was OOM-killed after the change".into()));
+        }
+        if self.pod.restarts() > change.restarts_allowed {
+            return Some((PauseReason::Restarted, "a container restarted after the change".into()));
+        }
+        let oom_kills = self.oom_kills(readings);
+        let has_taken_effect =
+            change.outcome == Outcome::Applied || self.part.of(&self.pod.facts.admitted) != change.from;
+        let on_record = self.record.change.as_mut()?;
+        on_record.oom_kills = on_record.oom_kills.or(oom_kills);
+        for guard in &self.policy.guards {
+            let Ok(value) = readings.get(&guard.query, &self.record.name) else { continue };
+            match breach(guard, value) {
+                None => on_record.excused_guards.retain(|name| *name != guard.name),
+                Some(_) if on_record.excused_guards.contains(&guard.name) => {}
+                Some(cause) if has_taken_effect => return Some((PauseReason::GuardBreached, cause)),
+                // A pod that suffers while it waits for room is not suffering from the change.
+                Some(_) => on_record.excused_guards.push(guard.name.clone()),
+            }
+        }
+        None
+    }
+
+    /// The pod's status shows a kill that ended a container; the agent's counter also shows that of a child process.
+    fn was_oom_killed(&self, change: &Change, readings: &Readings) -> bool {
+        let mut ended = self.pod.facts.containers.iter().filter_map(|container| container.oom_killed_at);
+        ended.any(|at| at >= change.decided_at)
+            || change.oom_kills.zip(self.oom_kills(readings)).is_some_and(|(before, now)| now > before)
+    }
+
+    pub(super) fn oom_kills(&self, readings: &Readings) -> Option<f64> {
+        readings.get(self.policy.oom_kills_query.as_ref()?, &self.record.name).ok()
+    }
+
+    /// The size before the change, but for memory that is in force and has proved to be needed.
+    fn way_back(&self, change: &Change, readings: &Readings) -> Size {
+        let memory = Resource::Memory;
+        let in_force = self.part.of(&self.pod.facts.applied);
+        let needed = self.was_oom_killed(change, readings)
+            || self.memory_floor(readings).is_some_and(|floor| (change.from.memory_bytes.unwrap_or(0) as f64) < floor);
+        if needed && in_force.exceeds(&change.from, memory) {
+            change.from.taking(memory, &change.to)
+        } else {
+            change.from
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! One evaluation of one policy: read, decide, record, and only then resize.
+//!
+//! The status is written with the policy's resource version, so of two leaders only one can record a decision, and
+//! a leader that dies at any point leaves either no decision or one that the next can finish.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{Api, ObjectMeta, Patch, PatchParams};
+use kube::core::{Request, Selector, SelectorExt};
+use kube::runtime::watcher;
+use kube::{Resource, ResourceExt};
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::Mirror;
+use crate::crd::{Mode, Outcome, PodResizePolicy, PolicyStatus, Record};
+use crate::decision::{self, Input, Note, Trends};
+use crate::leader::{Context, Survey};
+use crate::policy::Policy;
+use crate::readings::Readings;
+use crate::report::Reporter;
+use crate::status::{self, Finding, Findings};
+use crate::subject::{Part, Subject};
+use crate::text::clip;
+use crate::{FIELD_MANAGER, resize};
+
+/// Each pod has a record in the status, and an API object may not pass 1.5 MiB.
+const MAX_PODS: usize = 1000;
+const POD_LIST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Evaluations further apart than this many intervals do not show that a signal stayed past its threshold.
+const MAX_GAP_INTERVALS: u32 = 3;
+const MAX_GAP_SLACK: Duration = Duration::from_secs(5);
+
+/// What is kept of a policy between evaluations. All of it can be rebuilt.
+pub(crate) struct Reconciler {
+    context: Arc<Context>,
+    namespace: String,
+    api: Api<Pod>,
+    pods: Option<(Selector, Mirror<Subject>)>,
+    trends: Trends,
+    /// When the trends were last brought up to date, and for which generation of the policy.
+    observed: Option<(Instant, i64)>,
+    reporter: Reporter,
+}
+
+impl Reconciler {
+    pub(crate) fn new(context: Arc<Context>, policy: &PodResizePolicy) -> Self {
+        let namespace = policy.namespace().unwrap_or_default();
+        let api = Api::namespaced(context.client.clone(), &namespace);
+        let reporter = Reporter::new(context.client.clone(), policy.object_ref(&()), context.metrics.clone());
+        Self { context, namespace, api, pods: None, trends: Trends::new(), observed: None, reporter }
+    }
+
+    pub(crate) async fn evaluate(&mut self, mut object: PodResizePolicy, survey: &Survey) -> kube::Result<()> {
+        let result = self.evaluate_and_act(&mut object, survey).await;
+        self.reporter.send_events().await;
+        result
+    }
+
+    async fn evaluate_and_act(&mut self, object: &mut PodResizePolicy, survey: &Survey) -> kube::Result<()> {
+        let policy = match Policy::read(object) {
+            Ok(policy) => policy,
+            Err(error) => return self.halt(object, ("InvalidPolicy", clip(&error.to_string()))).await,
+        };
+        let Ok(mut pods) = tokio::time::timeout(POD_LIST_TIMEOUT, self.selected(&policy.selector)).await else {
+            let message = "the API server has not listed the pods yet; check the selector and the controller's log";
+            return self.halt(object, ("PodsNotListed", message.to_owned())).await;
+        };
+        if pods.len() > MAX_PODS {
+            let message = format!("the selector matches over {MAX_PODS} pods; split them among several policies");
+            return self.halt(object, ("TooManyPods", message)).await;
+        }
+        let context = self.context.clone();
+        let readings = if pods.is_empty() {
+            Readings::default()
+        } else {
+            context.prometheus.read(&self.namespace, &policy, &context.metrics).await
+        };
+        let previous = object.status.as_ref().map_or(&[][..], |status| &status.pods);
+        self.refresh(&mut pods, previous).await?;
+
+        self.check_continuity(object.metadata.generation.unwrap_or(0));
+        let rivals = self.rivals(object, survey, &pods);
+        let resizes_budgets = survey.resizes_budgets;
+        let input =
+            Input { now: now(), policy: &policy, pods: &pods, readings: &readings, rivals: &rivals, resizes_budgets };
+        let decision =
+            decision::decide(input, context.cluster.room(&self.namespace, &pods), previous, &mut self.trends);
+        let findings = Findings {
+            halted: None,
+            unsupported: policy.container.is_none() && !resizes_budgets,
+            hpa: context.cluster.hpa_overlap(&self.namespace, &policy, &pods),
+        };
+        self.store(object, decision.records, &findings, decision.notes).await?;
+        self.act(object, &policy, &pods, &findings).await
+    }
+
+    /// Sends every change that is on record and not in its pod's spec.
+    async fn act(
+        &mut self,
+        object: &mut PodResizePolicy,
+        policy: &Policy,
+        pods: &[Arc<Subject>],
+        findings: &Findings,
+    ) -> kube::Result<()> {
+        let mut records = records(object);
+        let mut notes = Vec::new();
+        for (pod, record) in pods.iter().zip(&mut records) {
+            let Some(change) = record.change.as_ref().filter(|change| change.outcome == Outcome::Decided) else {
+                continue;
+            };
+            let Ok(part) = Part::find(&pod.facts, policy.container.as_deref()) else { continue };
+            match resize::send(&self.api, pod, part, change).await {
+                Ok(Some(answer)) => notes.extend(decision::answered(now(), policy, pod, record, answer)),
+                Ok(None) => {}
+                Err(error) => {
+                    self.context.metrics.errors.inc();
+                    tracing::warn!(namespace = self.namespace, pod = record.name, %error, "cannot send the resize");
+                }
+            }
+        }
+        if notes.is_empty() { Ok(()) } else { self.store(object, records, findings, notes).await }
+    }
+
+    /// Keeps the records as they are, and says why nothing is decided.
+    async fn halt(&mut self, object: &mut PodResizePolicy, finding: Finding) -> kube::Result<()> {
+        let records = records(object);
+        self.store(object, records, &Findings { halted: Some(finding), ..Findings::default() }, Vec::new()).await
+    }
+
+    async fn selected(&mut self, selector: &Selector) -> Vec<Arc<Subject>> {
+        self.pods.take_if(|(watched, _)| watched != selector);
+        let (_, pods) = self.pods.get_or_insert_with(|| {
+            let config = watcher::Config::default().labels_from(selector);
+            (selector.clone(), Mirror::watch(self.api.clone(), config, Subject::read))
+        });
+        pods.listed().await;
+        pods.in_namespace(&self.namespace)
+    }
+
+    /// Reads the pods with a change in flight afresh. A watch can lag, and a deadline must not be judged by that.
+    async fn refresh(&self, pods: &mut [Arc<Subject>], previous: &[Record]) -> kube::Result<()> {
+        for record in previous.iter().filter(|it| it.change.as_ref().is_some_and(|it| it.outcome.is_in_flight())) {
+            let Some(pod) = pods.iter_mut().find(|pod| pod.facts.uid == record.uid) else { continue };
+            let fresh = self.api.get_opt(&record.name).await?.and_then(Subject::read);
+            if let Some(fresh) = fresh.filter(|fresh| fresh.facts.uid == record.uid) {
+                *pod = Arc::new(fresh);
+            }
+        }
+        Ok(())
+    }
+
+    fn check_continuity(&mut self, generation: i64) {
+        let max_gap = self.context.interval * MAX_GAP_INTERVALS + MAX_GAP_SLACK;
+        if !self.observed.is_some_and(|(at, observed)| observed == generation && at.elapsed() <= max_gap) {
+            self.trends.clear();
+        }
+        self.observed = Some((Instant::now(), generation));
+    }
+
+    /// A policy that only recommends owns nothing, and so has no rival.
+    fn rivals(&self, object: &PodResizePolicy, survey: &Survey, pods: &[Arc<Subject>]) -> HashMap<String, String> {
+        if object.spec.mode == Mode::Recommend {
+            return HashMap::new();
+        }
+        let own_name = object.name_any();
+        let policies = survey.owners.get(&self.namespace).map_or(&[][..], Vec::as_slice);
+        let vpas = self.context.cluster.vpas.in_namespace(&self.namespace);
+        let rival = |pod: &Subject| {
+            let policy = policies.iter().find(|(name, selector)| *name != own_name && selector.matches(&pod.labels));
+            let policy = policy.map(|(name, _)| format!("PodResizePolicy {name}"));
+            policy.or_else(|| vpas.iter().find(|vpa| vpa.targets(pod)).map(|vpa| vpa.title.clone()))
+        };
+        pods.iter().filter_map(|pod| Some((pod.facts.uid.clone(), rival(pod)?))).collect()
+    }
+
+    /// Writes the status if it has changed, and keeps `object` as the API server now has it.
+    async fn store(
+        &mut self,
+        object: &mut PodResizePolicy,
+        pods: Vec<Record>,
+        findings: &Findings,
+        notes: Vec<Note>,
+    ) -> kube::Result<()> {
+        let old = object.status.as_ref();
+        let mut status = PolicyStatus {
+            observed_generation: object.metadata.generation.unwrap_or(0),
+            last_decision: old.map(|old| old.last_decision.clone()).unwrap_or_default(),
+            conditions: old.map(|old| old.conditions.clone()).unwrap_or_default(),
+            pods,
+            ..PolicyStatus::default()
+        };
+        status::summarize(&mut status, now(), findings, &notes);
+        if old != Some(&status) {
+            object.metadata.resource_version = self.write_status(object, &status).await?;
+        }
+        self.reporter.tell(object.status.insert(status), notes);
+        Ok(())
+    }
+
+    /// Returns the new resource version. The reply repeats the whole status, which is not worth parsing.
+    async fn write_status(&self, object: &PodResizePolicy, status: &PolicyStatus) -> kube::Result<Option<String>> {
+        #[derive(Debug, Serialize)]
+        struct StatusPatch<'a> {
+            metadata: ObjectMeta,
+            status: &'a PolicyStatus,
+        }
+        #[derive(Deserialize)]
+        struct Reply {
+            metadata: ObjectMeta,
+        }
+        let metadata = ObjectMeta { resource_version: object.resource_version(), ..ObjectMeta::default() };
+        let parameters = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let request = Request::new(PodResizePolicy::url_path(&(), Some(&self.namespace)))
+            .patch_subresource(
+                "status",
+                &object.name_any(),
+                &parameters,
+                &Patch::Merge(StatusPatch { metadata, status }),
+            )
+            .map_err(kube::Error::BuildRequest)?;
+        Ok(self.context.client.request::<Reply>(request).await?.metadata.resource_version)
+    }
+}
+
+fn records(object: &PodResizePolicy) -> Vec<Record> {
+    object.status.as_ref().map(|status| status.pods.clone()).unwrap_or_default()
+}
+
+/// In whole milliseconds, which is as much as a status needs to show.
+fn now() -> Timestamp {
+    let now = Timestamp::now();
+    Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
+}

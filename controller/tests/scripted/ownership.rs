@@ -1,0 +1,76 @@
+//! A pod has one owner, and one policy's trouble is no other's.
+
+use numapod_tests::api_server::{Refusal, Verb};
+use serde_json::json;
+
+use crate::stage::{NAMESPACE, POLICIES, Stage, apply, guaranteed};
+
+#[test]
+fn overlapping_policies_both_stop_until_one_only_recommends() {
+    let stage = Stage::with_busy_pod(json!({}));
+    stage.put_policy("all", json!({"selector": {"matchExpressions": [{"key": "app", "operator": "Exists"}]}}));
+    let _replica = stage.start();
+    stage.until_condition("Conflict", "True", "PodResizePolicy all");
+    stage.idle();
+    assert!(stage.resizes().is_empty());
+    stage.api.edit(POLICIES, NAMESPACE, "all", |policy| policy["spec"]["mode"] = "Recommend".into());
+    stage.until(|| stage.cpu() == "3");
+}
+
+#[test]
+fn a_vpa_stops_the_policy_unless_it_is_off() {
+    let stage = Stage::with_busy_pod(json!({}));
+    let put_vpa = |mode: &str| {
+        let spec = json!({"targetRef": {"kind": "Deployment", "name": "api"}, "updatePolicy": {"updateMode": mode}});
+        stage.put("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "v", json!({"spec": spec}));
+    };
+    put_vpa("InPlaceOrRecreate");
+    let _replica = stage.start();
+    stage.until_condition("Conflict", "True", "VerticalPodAutoscaler v");
+    stage.idle();
+    assert!(stage.resizes().is_empty());
+    put_vpa("Off");
+    stage.until(|| stage.cpu() == "3");
+}
+
+#[test]
+fn a_cluster_without_the_vpa_crd_works_and_an_hpa_only_warns() {
+    let stage = Stage::with_busy_pod(json!({}));
+    stage.api.refuse(Verb::List, "verticalpodautoscalers", usize::MAX, Refusal::new(404, "no such resource"));
+    let metric = json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization"}}});
+    let spec = json!({"scaleTargetRef": {"kind": "Deployment", "name": "api"}, "maxReplicas": 3, "metrics": [metric]});
+    stage.put("autoscaling/v2", "HorizontalPodAutoscaler", "h", json!({"spec": spec}));
+    let _replica = stage.start();
+    stage.until_condition("HpaOverlap", "True", "HorizontalPodAutoscaler h");
+    stage.until(|| stage.cpu() == "3");
+}
+
+#[test]
+fn a_persons_edit_is_left_alone() {
+    let stage = Stage::with_busy_pod(json!({"cooldown": "0s"}));
+    let _replica = stage.start();
+    stage.until_change("Resize", "Sent");
+    stage.edit_pod(|pod| pod["spec"]["containers"][0]["resources"] = guaranteed("5", "1Gi"));
+    stage.edit_pod(apply);
+    stage.until_condition("Conflict", "True", "someone else resized the pod: cpu 3 -> 5");
+    stage.idle();
+    assert_eq!((stage.cpu(), stage.resizes().len()), (json!("5"), 1));
+}
+
+#[test]
+fn a_policy_that_cannot_be_read_says_why_and_stops_no_other() {
+    let stage = Stage::with_busy_pod(json!({"cpu": {"min": 1, "max": "1e99", "step": 1}}));
+    stage.put_policy("other", json!({"mode": "Recommend", "memory": {"min": 1, "max": 1_u64 << 40, "step": 1}}));
+    let _replica = stage.start();
+    stage.until_condition("Ready", "False", "spec.cpu.max");
+    stage.until(|| stage.api.get(POLICIES, NAMESPACE, "other").unwrap()["status"]["pods"][0]["state"] == "Recommended");
+}
+
+#[test]
+fn a_policy_with_too_many_pods_is_refused_before_any_query() {
+    let stage = Stage::with_busy_pod(json!({}));
+    (0..1000).for_each(|index| stage.put_pod(&format!("pod-{index}"), json!({"containers": [{"name": "app"}]})));
+    let _replica = stage.start();
+    stage.until_condition("Ready", "False", "over 1000 pods");
+    assert!(stage.prometheus.queries().is_empty());
+}
