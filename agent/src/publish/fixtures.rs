@@ -25,7 +25,7 @@ const HUGEPAGE: u64 = 2 << 20;
 const NODE_POOL: &str = "0-1,6-15";
 
 /// When everything in these snapshots happened.
-pub(super) const THEN: Timestamp = Timestamp::constant(1_800_000_000, 0);
+pub(super) const THEN: Timestamp = Timestamp::constant(1_800_000_000, 250_000_000);
 
 fn cpus(list: &str) -> CpuSet {
     list.parse().unwrap()

@@ -1,5 +1,6 @@
 //! A snapshot in the terms of `numapod.v1`.
 
+use jiff::Timestamp;
 use numapod_api::v1;
 use numapod_node::{Allocation, Finding, PodReport, Snapshot};
 use numapod_planner::{MemoryUsage, NodeUsage};
@@ -123,7 +124,7 @@ fn pod(pod: &PodReport) -> v1::Pod {
         bound_mems: pod.bound_mems.to_string(),
         pending_resize: pod.pending_resize.as_ref().map(|resize| v1::PendingResize {
             reason: resize.reason.as_str().into(),
-            since: resize.since.map(|since| since.to_string()).unwrap_or_default(),
+            since: resize.since.map(whole_seconds).unwrap_or_default(),
             message: resize.message.clone(),
         }),
     }
@@ -153,6 +154,11 @@ pub(super) fn explanation(report: &PodReport, findings: &[Finding]) -> v1::Expla
 
 fn finding(finding: &Finding) -> v1::Finding {
     let Finding { kind, namespace, pod, container, file, expected, found, detail, since } = finding.clone();
-    let (kind, since) = (kind.as_str().into(), since.to_string());
+    let (kind, since) = (kind.as_str().into(), whole_seconds(since));
     v1::Finding { kind, namespace, pod, container, file, expected, found, since, detail }
+}
+
+/// As Kubernetes writes times.
+fn whole_seconds(time: Timestamp) -> String {
+    format!("{time:.0}")
 }

@@ -26,8 +26,8 @@ pub(super) fn counters(page: &mut Page, counters: &Counters) -> fmt::Result {
     let repairs = repairs.into_iter().map(|(file, count)| (label("file", file), count));
     page.counter("repairs", "Cgroup files put right after drift.", repairs)?;
 
-    let failed = ([("outcome", "failed")], counters.failed_writes);
-    page.counter("cgroup_writes", "Writes to cgroups.", [([("outcome", "ok")], counters.writes), failed])?;
+    let writes = [("ok", counters.writes.saturating_sub(counters.failed_writes)), ("failed", counters.failed_writes)];
+    page.counter("cgroup_writes", "Writes to cgroups.", writes.map(|(key, count)| ([("outcome", key)], count)))?;
 
     let resizes = ResizeOutcome::ALL.map(|key| ([("outcome", key.as_str())], total(&counters.resizes, &key)));
     page.counter("resizes", "Resizes that ended, or had to wait, by outcome.", resizes)?;

@@ -107,6 +107,14 @@ fn pods_have_their_state_resize_findings_and_usage() {
 }
 
 #[test]
+fn a_failed_write_is_counted_once() {
+    let mut snapshot = snapshot();
+    (snapshot.counters.writes, snapshot.counters.failed_writes) = (5, 2);
+    let expected = [(r#"cgroup_writes_total{outcome="ok"}"#, 3.0), (r#"cgroup_writes_total{outcome="failed"}"#, 2.0)];
+    assert_has(&page(snapshot, &[]), &expected);
+}
+
+#[test]
 fn histogram_buckets_are_cumulative() {
     let mut snapshot = snapshot();
     for seconds in [1, 4, 5000] {
