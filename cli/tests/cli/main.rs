@@ -1,0 +1,17 @@
+//! The `numapod` binary, run as its users run it.
+
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+
+mod bad_input;
+mod capacity;
+mod doctor;
+mod examples;
+mod explain;
+mod frame;
+mod manifests;
+mod pictures;
+mod placement;
+mod scripted_agent;
+mod status;
+mod steps;
+mod support;
