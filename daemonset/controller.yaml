@@ -254,6 +254,7 @@ spec:
                         values:
                           items:
                             maxLength: 63
+                            pattern: ^[-_.A-Za-z0-9]*$
                             type: string
                           maxItems: 1000
                           type: array
@@ -271,6 +272,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       maxLength: 63
+                      pattern: ^[-_.A-Za-z0-9]*$
                       type: string
                     maxProperties: 64
                     type: object

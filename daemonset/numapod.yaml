@@ -52,11 +52,7 @@ data:
     quota: lift
     reclaim: true
     reservedCpus: ""
-    vmRuntimeClasses:
-    - kata
-    - kata-clh
-    - kata-fc
-    - kata-qemu
+    vmRuntimeClasses: []
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -134,7 +130,7 @@ spec:
         sidecar.istio.io/inject: "false"
       annotations:
         # The agent reads its configuration once, so a change must replace the pod.
-        checksum/config: ff36e42af1dc17e18d4af56bc5c06fbdf8fce28bc688a1d661790bf92211067c
+        checksum/config: e8baaae6e7daf5eda14407df7a590c6d3a05652c7da4f7524e96a6cdd9023274
         linkerd.io/inject: disabled
     spec:
       serviceAccountName: numapod

@@ -8,7 +8,7 @@ reservedCpus: ""
 namespaces:
   include: []
   exclude: []
-vmRuntimeClasses: [kata, kata-clh, kata-fc, kata-qemu]
+vmRuntimeClasses: []
 defaults:
   placement: preferred
   alignment: best-effort
