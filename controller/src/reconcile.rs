@@ -138,7 +138,8 @@ impl Reconciler {
             (selector.clone(), Mirror::watch(self.api.clone(), config, Subject::read))
         });
         pods.listed().await;
-        pods.in_namespace(&self.namespace)
+        // The selector travels as text, where a key with a comma in it would mean something else.
+        pods.in_namespace(&self.namespace).into_iter().filter(|pod| selector.matches(&pod.labels)).collect()
     }
 
     /// Reads the pods with a change in flight afresh. A watch can lag, and a deadline must not be judged by that.

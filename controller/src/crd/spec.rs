@@ -93,7 +93,7 @@ pub struct PolicySpec {
 }
 
 fn selector_schema(_: &mut SchemaGenerator) -> Schema {
-    let value = json!({"type": "string", "maxLength": 63});
+    let value = json!({"type": "string", "maxLength": 63, "pattern": "^[-_.A-Za-z0-9]*$"});
     let expression = json!({
         "type": "object",
         "required": ["key", "operator"],

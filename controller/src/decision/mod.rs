@@ -72,7 +72,13 @@ pub(crate) fn decide(input: Input<'_>, mut room: Room, previous: &[Record], tren
     let mut places = input.policy.max_concurrent.saturating_sub(cases.iter().filter(|it| it.is_in_flight()).count());
     queue.sort_by_key(|&(index, _)| turn(&cases[index]));
     for (index, wishes) in queue {
-        cases[index].propose(input.readings, &wishes, &mut room, &mut places);
+        let case = &mut cases[index];
+        let invalid_data = (case.record.state == State::InvalidData).then(|| case.record.message.clone());
+        case.propose(input.readings, &wishes, &mut room, &mut places);
+        // These two states can last, and must not hide that the other resource has no data.
+        if let (Some(cause), State::Blocked | State::Recommended) = (invalid_data, case.record.state) {
+            case.set(State::InvalidData, &cause);
+        }
     }
 
     let mut decision = Decision::default();

@@ -247,6 +247,7 @@ spec:
                         values:
                           items:
                             maxLength: 63
+                            pattern: ^[-_.A-Za-z0-9]*$
                             type: string
                           maxItems: 1000
                           type: array
@@ -262,6 +263,7 @@ spec:
                   matchLabels:
                     additionalProperties:
                       maxLength: 63
+                      pattern: ^[-_.A-Za-z0-9]*$
                       type: string
                     maxProperties: 64
                     type: object

@@ -49,6 +49,16 @@ fn unusable_data_stops_only_its_own_resource_and_pauses_if_it_lasts() {
 }
 
 #[test]
+fn a_recommendation_does_not_hide_unusable_data() {
+    let signals = json!([signal("queue", "cpu"), signal("heap", "memory")]);
+    let mut world = World::with_one_pod(json!({"mode": "Recommend", "signals": signals}));
+    world.read("queue", HIGH);
+    world.run(500);
+    assert_eq!((world.count("ResizeRecommended"), world.count("InvalidData")), (1, 1));
+    assert_eq!((world.records[0].state, world.pause(), world.request(Cpu)), (State::InvalidData, None, 2000));
+}
+
+#[test]
 fn memory_shrinks_only_to_a_known_working_set_and_its_margin() {
     let world = || World::with_one_pod(json!({"signals": [signal("queue", "memory")]}));
     assert!(blocked_by(world(), LOW).contains("working set is unknown"));
