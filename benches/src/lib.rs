@@ -1,1 +1,5 @@
 //! Benchmarks.
+
+pub mod binary;
+pub mod machines;
+pub mod samples;
