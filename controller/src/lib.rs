@@ -43,8 +43,8 @@ pub enum Error {
     PrometheusUrl,
     #[error("cannot read the Prometheus token in {}", path.display())]
     PrometheusToken { path: PathBuf, source: std::io::Error },
-    #[error("cannot load {roots} to verify Prometheus")]
-    PrometheusRoots { roots: String, source: Box<kube::Error> },
+    #[error("cannot load {roots} to verify Prometheus: {cause}")]
+    PrometheusRoots { roots: String, cause: String },
 }
 
 #[derive(Clone, Debug)]

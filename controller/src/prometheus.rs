@@ -53,9 +53,9 @@ impl Prometheus {
         config.root_cert = (!needs_system_roots).then(Vec::new);
         config.root_cert_file.clone_from(&options.ca_file);
         config.default_retry = false;
-        let client = config.try_into().map_err(|source| Error::PrometheusRoots {
+        let client = kube::Client::try_from(config).map_err(|error| Error::PrometheusRoots {
             roots: options.ca_file.as_ref().map_or("the system's roots".into(), |path| path.display().to_string()),
-            source: Box::new(source),
+            cause: root_cause(&error),
         })?;
         let prometheus = Self { client, options };
         prometheus.authorization()?;
@@ -122,6 +122,7 @@ fn failed(cause: impl ToString) -> Unusable {
     Unusable::Failed(clip(&cause.to_string()))
 }
 
+/// kube's errors repeat their causes at each level.
 fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }

@@ -5,6 +5,7 @@
 
 mod cast;
 mod chart;
+mod controller;
 mod devices;
 mod drift;
 mod extended;
