@@ -181,9 +181,10 @@ impl Ledger {
             // After a restart, pods are booked in another order. That alone must not widen a pod's nodes.
             let capacity =
                 mems.iter().fold(0_u64, |sum, &at| sum.saturating_add(booking.ledger.bank(page, at).capacity));
+            let is_bound_too_tightly = demand.bind_memory && page == Page::Ordinary && capacity < bytes;
             match occasion {
                 Occasion::Arrival(chosen) => booking.fill(chosen),
-                Occasion::Resident if !is_unknown && (!demand.bind_memory || capacity >= bytes) => {}
+                Occasion::Resident if !is_unknown && !is_bound_too_tightly => {}
                 Occasion::Growth | Occasion::Resident => booking.spill(&by_distance(geometry, &cpu_domains)),
             }
         }

@@ -3,7 +3,7 @@
 //! The line goes into a pod condition, so it leaves out the kernel's free memory, which moves all the time.
 
 use std::cmp::Reverse;
-use std::fmt::{self, Display, Formatter, from_fn};
+use std::fmt::{self, Display, Formatter, Write, from_fn};
 
 use numapod_topology::{NodeId, NodeSet};
 
@@ -16,7 +16,13 @@ const NODES_IN_LINE: usize = 8;
 impl Reason {
     /// One line for each NUMA node that the last search considered: why it won or lost.
     pub fn details(&self) -> Vec<String> {
-        self.notes.iter().map(Note::to_string).collect()
+        // Growing each string piece by piece is slow on a machine of many nodes, so one buffer is reused.
+        let mut line = String::new();
+        let lines = self.notes.iter().map(|note| {
+            line.clear();
+            write!(line, "{note}").map(|()| line.clone()).unwrap_or_default()
+        });
+        lines.collect()
     }
 }
 
@@ -44,7 +50,7 @@ fn write_history(f: &mut Formatter<'_>, history: History, now: u32) -> fmt::Resu
         History::Chosen(rule) => f.write_str(rule.as_winner()),
         History::Resized { from } if from < now => write!(f, "grew from {from} onto the nearest free CPUs"),
         History::Resized { from } if from > now => write!(f, "shrank from {from}, keeping a subset"),
-        History::Resized { .. } => f.write_str("divided anew among its containers"),
+        History::Resized { .. } => f.write_str("resized within the CPUs that it had"),
         History::Adopted => f.write_str("kept as found in its cgroups"),
         History::Mended => f.write_str("kept what was still valid, and took the nearest CPUs for the rest"),
     }

@@ -61,12 +61,14 @@ impl Finalists {
 impl Cover<'_> {
     pub(crate) fn solve(mut self) -> Vec<Domains> {
         let bounds = self.dimensions.iter().map(|dimension| (self.fewest_for(dimension), dimension));
-        let Some((fewest, scarcest)) = bounds.min_by_key(|&(fewest, _)| Reverse(fewest)) else { return Vec::new() };
+        // With no dimension lacking, `accepts` alone decides.
+        let (fewest, scarcest) = bounds.min_by_key(|&(fewest, _)| Reverse(fewest)).unzip();
+        let by_size = |domain: &usize| Reverse(scarcest.map(|dimension| dimension.supply[*domain]));
         // Largest first: if one resource alone decides, the first set tried is a smallest one.
-        self.candidates.sort_by_key(|&domain| Reverse(scarcest.supply[domain]));
+        self.candidates.sort_by_key(by_size);
 
         let mut walk = Walk::new(&self);
-        for size in fewest..=self.candidates.len() {
+        for size in fewest.unwrap_or(1)..=self.candidates.len() {
             walk.descend(0, size, 0);
             if walk.steps == 0 || !walk.finalists.sets.is_empty() {
                 break;
@@ -75,7 +77,7 @@ impl Cover<'_> {
         let Walk { mut finalists, steps, .. } = walk;
         if steps == 0 {
             let mut start = finalists.sets.first().cloned().unwrap_or_else(|| self.greedy());
-            start.sort_by_key(|&domain| Reverse(scarcest.supply[domain]));
+            start.sort_by_key(by_size);
             finalists.offer(&start, self.cost(&start));
             for &centre in &self.candidates {
                 let set = self.regroup(&start, centre);

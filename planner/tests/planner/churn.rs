@@ -197,7 +197,8 @@ fn sets(claim: &Claim) -> Option<Placement> {
 
 #[test]
 fn promises_hold_on_small_random_machines() {
-    for seed in seeds(150) {
+    // On 579, a bound pod is adopted with more hugepages than its node has.
+    for seed in seeds(150).chain([579]) {
         Churn::run("small", random::machine(&mut Rng::with_seed(seed), 4, 4), seed, 60);
     }
 }

@@ -40,7 +40,8 @@ fn home(machine: &Machine, demand: &Demand) -> Option<CpuSet> {
 #[test]
 fn a_pod_waits_only_if_nothing_fits_and_spans_the_fewest_nearest_nodes() {
     let (mut waited, mut spanned) = (0, 0);
-    for seed in seeds(250) {
+    // On 2929, the sums suffice on the pod's home node, but its whole cores add up only with two more nodes.
+    for seed in seeds(250).chain([2929]) {
         let rng = &mut Rng::with_seed(seed);
         let machine = Arc::new(random::machine(rng, 6, 3));
         let mut allocator = Allocator::new(machine.clone(), default_reserved(&machine, 1));
