@@ -76,6 +76,8 @@ pub(crate) struct Container {
     pub index: Option<usize>,
     /// Its program has run, so its pages are somewhere.
     pub started: bool,
+    /// It had no quota when it was about to start, before numapod could have lifted one.
+    pub began_without_quota: bool,
     pub has_devices: bool,
     cpu_shares: Option<u64>,
 }
@@ -117,6 +119,9 @@ impl Pod {
 
     pub(crate) fn set_container(&mut self, seen: RuntimeContainer, rules: &Rules, now: Timestamp) {
         let Some(container) = self.containers.iter_mut().find(|container| container.id() == &*seen.id) else { return };
+        if seen.phase == Phase::Starting && container.name.is_none() {
+            container.began_without_quota = container.cgroup.state.cpu_max.quota_us.is_none();
+        }
         container.name = Some(seen.name);
         container.started |= seen.phase != Phase::Starting;
         container.has_devices |= seen.has_devices;
@@ -149,6 +154,7 @@ impl Pod {
                     name: None,
                     index: None,
                     started: false,
+                    began_without_quota: false,
                     has_devices: false,
                     cpu_shares: None,
                 });

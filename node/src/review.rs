@@ -97,11 +97,11 @@ fn learn_habits(pod: &mut Pod, habits: &mut Habits) {
     pod.was_placed |= !pod.held.is_empty() || spec.facts.condition.is_some() || spec.intent.demand.is_some();
     for container in pod.containers.iter().filter(|container| container.started && container.index.is_some()) {
         if let Some(expected) = spec.sizes.of_cgroup(container.index) {
-            habits.learn(&container.cgroup, expected.in_force, !pod.was_placed);
+            habits.learn(&container.cgroup, expected.in_force, !pod.was_placed || container.began_without_quota);
         }
     }
     if let Some(own) = &pod.cgroup {
-        habits.learn(own, &spec.limits().pod, false);
+        habits.learn(own, &spec.limits().pod, !pod.was_placed && own.state.populated);
     }
 }
 
