@@ -85,9 +85,16 @@ fn lock_node(socket: &Path) -> Result<File, Error> {
     }
 }
 
+/// The client's own retries would hide an outage from health, and delay its end by minutes. The sources have theirs.
+async fn api_client() -> kube::Result<kube::Client> {
+    let mut config = kube::Config::infer().await.map_err(kube::Error::InferConfig)?;
+    config.default_retry = false;
+    config.try_into()
+}
+
 async fn serve(config: &Config, node_name: Arc<str>, node: Node, hardware: Hardware) -> Result<(), Error> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let client = kube::Client::try_default().await.map_err(|error| Error::Client(error.into()))?;
+    let client = api_client().await.map_err(|error| Error::Client(error.into()))?;
     let listeners = publish::bind(config)?;
 
     let (clock, health, refresh) = (Clock::start(), Health::default(), Arc::new(Notify::new()));
