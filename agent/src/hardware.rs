@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use numapod_topology::{CpuSet, Error, Machine, read_online};
+use numapod_topology::{CpuSet, Error, Machine, read_isolated, read_online};
 
 pub(crate) struct Hardware {
     sys: PathBuf,
@@ -14,7 +14,7 @@ impl Hardware {
     pub(crate) fn detect(sys: PathBuf) -> Result<(Self, Arc<Machine>), Error> {
         // Read first, so that a change during the detection is seen by the next poll.
         let online = read_online(&sys)?;
-        let machine = Machine::detect()?;
+        let machine = Machine::detect()?.with_isolated(read_isolated(&sys)?);
         let offline = machine.online() - &online;
         Ok((Self { sys, online }, Arc::new(machine.without(&offline))))
     }
