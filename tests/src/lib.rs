@@ -4,3 +4,5 @@ pub mod api_server;
 pub mod lab;
 mod loopback;
 pub mod prometheus;
+#[cfg(feature = "scripted")]
+pub mod scripted;

@@ -1,0 +1,189 @@
+//! The agent's process, and the ways to ask it.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{Id, WaitPidFlag, waitid};
+use nix::unistd::Pid;
+use serde_json::Value;
+
+use super::{NODE, Node, PATIENCE};
+use crate::lab::Metrics;
+
+/// How much of the log a failed test shows.
+const LOG_LINES: usize = 60;
+/// `TCP_LISTEN`, in `/proc/net/tcp`.
+const LISTENING: &str = "0A";
+
+/// Dropping it kills the process.
+pub struct Agent {
+    child: Child,
+    log: PathBuf,
+}
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Run {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().expect("numapod runs");
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+    }
+}
+
+impl Agent {
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().cast_signed())
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
+    pub(super) fn has_exited(&mut self) -> bool {
+        !matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// Stops every thread, until [`Self::resume`].
+    pub fn pause(&self) {
+        kill(self.pid(), Signal::SIGSTOP).expect("the agent is there to pause");
+        let flags = WaitPidFlag::WSTOPPED | WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT;
+        waitid(Id::Pid(self.pid()), flags).expect("the agent pauses");
+    }
+
+    pub fn resume(&self) {
+        kill(self.pid(), Signal::SIGCONT).expect("the agent is there to resume");
+    }
+
+    /// A figure in `/proc/PID/status`, such as `VmRSS`.
+    pub fn memory_kib(&self, field: &str) -> Result<u32> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+        Ok(line.with_context(|| format!("no {field}"))?.trim_end_matches("kB").trim().parse()?)
+    }
+
+    /// The kernel chooses it, so that agents can run side by side.
+    fn port(&self) -> Result<u16> {
+        let files = fs::read_dir(format!("/proc/{}/fd", self.pid()))?.flatten();
+        let open: Vec<PathBuf> = files.filter_map(|file| fs::read_link(file.path()).ok()).collect();
+        let table = fs::read_to_string(format!("/proc/{}/net/tcp", self.pid()))?;
+        let port = table.lines().find_map(|line| {
+            let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] = Vec::from_iter(line.split_whitespace())[..] else {
+                return None;
+            };
+            let port = u16::from_str_radix(local.split_once(':')?.1, 16).ok();
+            port.filter(|_| open.contains(&format!("socket:[{inode}]").into()))
+        });
+        port.context("the agent does not listen")
+    }
+
+    /// The body of a page, whatever its status.
+    pub fn get(&self, path: &str) -> Result<String> {
+        let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port()?))?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: agent\r\n\r\n").as_bytes())?;
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer)?;
+        Ok(answer.split_once("\r\n\r\n").context("no HTTP answer")?.1.to_owned())
+    }
+
+    pub fn metrics(&self) -> Result<Metrics> {
+        self.get("/metrics").map(Metrics)
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        let _has_ended = self.child.kill().and_then(|()| self.child.wait());
+        if std::thread::panicking() {
+            let log = self.log();
+            let skipped = log.lines().count().saturating_sub(LOG_LINES);
+            log.lines().skip(skipped).for_each(|line| eprintln!("agent: {line:.400}"));
+        }
+    }
+}
+
+impl Node {
+    pub fn agent(&self) -> &Agent {
+        self.agent.as_ref().expect("a running agent")
+    }
+
+    /// Starts an agent in place of any that runs, and waits until it is ready and synchronized with the runtime.
+    pub fn start_agent(&mut self) {
+        self.kill_agent();
+        self.runtime.listen();
+        self.spawn_agent();
+        self.synchronize();
+        self.until_ready();
+    }
+
+    /// Starts an agent and waits for nothing.
+    pub fn spawn_agent(&mut self) {
+        let log = self.path("agent.log");
+        let child = self.agent_command().stderr(File::create(&log).expect("a log file")).spawn();
+        self.agent = Some(Agent { child: child.expect("numapod runs"), log });
+    }
+
+    #[track_caller]
+    pub fn until_ready(&mut self) {
+        self.until("the agent is ready", |node| {
+            let health = node.agent().get("/readyz")?;
+            ensure!(health.starts_with("ready"), "{health}");
+            Ok(())
+        });
+    }
+
+    /// With SIGKILL. Do it when the agent is at rest: in the middle of a write, an ordinary file would be left empty.
+    pub fn kill_agent(&mut self) {
+        self.agent = None;
+    }
+
+    /// Runs an agent that is expected to refuse to start.
+    pub fn refused_agent(&self) -> Run {
+        Run::of(&mut self.agent_command())
+    }
+
+    /// Runs a command that speaks to this node's agent.
+    pub fn numapod(&self, args: &[&str]) -> Run {
+        Run::of(self.command().args(args).arg("--socket").arg(self.path("numapod.sock")))
+    }
+
+    /// The same, for its JSON.
+    pub fn json(&self, args: &[&str]) -> Result<Value> {
+        let run = self.numapod(&[args, &["-o", "json"]].concat());
+        serde_json::from_str(&run.stdout).with_context(|| format!("{run:?}"))
+    }
+
+    /// Makes several changes to files appear to the agent as one.
+    pub(super) fn at_once(&self, change: impl FnOnce()) {
+        self.agent.iter().for_each(Agent::pause);
+        change();
+        self.agent.iter().for_each(Agent::resume);
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.env_clear().env("KUBECONFIG", self.api.kubeconfig()).env("HWLOC_SYNTHETIC", self.setup.synthetic());
+        command.stdin(Stdio::null());
+        command
+    }
+
+    fn agent_command(&self) -> Command {
+        let config = self.path("config.yaml");
+        fs::write(&config, self.config.to_string()).expect("the configuration is written");
+        let mut command = self.command();
+        command.args(["agent", "--node-name", NODE, "--config"]).arg(config);
+        command
+    }
+}

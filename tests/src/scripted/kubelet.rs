@@ -1,0 +1,263 @@
+//! Starts, resizes and ends pods in the order of the kubelet and containerd. It checks no fit: the test decides.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use numapod_nri::{self as nri, EventKind};
+use numapod_podresources_proto::{ContainerResources, PodResources};
+use numapod_topology::CpuSet;
+use serde_json::{Value, json};
+
+use super::size::{Size, containers, is_sidecar, long_running, qos_class};
+use super::{Cgroup, NAMESPACE, NODE, Node};
+use crate::lab::Manifest;
+
+/// What the kubelet and the runtime know of a pod.
+pub(super) struct Admitted {
+    pub cgroup: Cgroup,
+    /// The spec as admitted, and as in force.
+    pub spec: Value,
+    pub applied: Value,
+    pub observed_generation: Value,
+    pub phase: &'static str,
+    pub resize_condition: Option<Value>,
+    /// Those that were ever started, by name.
+    pub containers: BTreeMap<String, nri::Container>,
+    sandbox: nri::Pod,
+}
+
+fn name_of(container: &Value) -> &str {
+    container["name"].as_str().unwrap_or_default()
+}
+
+impl Node {
+    /// A pod's cgroup.
+    pub fn cgroup(&self, pod: &str) -> &Cgroup {
+        &self.pods[pod].cgroup
+    }
+
+    /// A running container's cgroup.
+    pub fn container(&self, pod: &str, name: &str) -> Cgroup {
+        self.cgroup(pod).scope(&self.pods[pod].containers[name].id)
+    }
+
+    /// Admits a pod, runs its init containers to their end, and starts the rest. Gives the CPUs that each container
+    /// had at its first instruction.
+    pub fn run(&mut self, manifest: &Manifest) -> BTreeMap<String, CpuSet> {
+        self.admit(manifest.json());
+        let (pod, mut first) = (manifest.name(), BTreeMap::new());
+        let spec = self.pods[pod].spec.clone();
+        let inits = containers(&spec, "initContainers").map(|init| (name_of(init), !is_sidecar(init)));
+        for (name, ends) in inits.chain(containers(&spec, "containers").map(|app| (name_of(app), false))) {
+            first.insert(name.to_owned(), self.start(pod, name).expect("the agent lets the container start"));
+            if ends {
+                self.exit(pod, name);
+            }
+        }
+        first
+    }
+
+    /// Binds a pod to the node, and makes its cgroup and its sandbox.
+    pub fn admit(&mut self, mut pod: Value) {
+        let (name, uid) =
+            (name_of(&pod["metadata"]).to_owned(), format!("0c0ffee0-0000-4000-8000-{:012x}", self.next()));
+        pod["metadata"]["uid"] = uid.as_str().into();
+        pod["metadata"]["namespace"] = NAMESPACE.into();
+        pod["spec"]["nodeName"] = NODE.into();
+        let (spec, class) = (pod["spec"].clone(), qos_class(&pod["spec"]));
+        pod["status"] = json!({"phase": "Pending", "qosClass": class});
+        let annotations = serde_json::from_value(pod["metadata"]["annotations"].clone()).unwrap_or_default();
+        self.api.put(pod);
+
+        if !self.pod_resources.has(&name) {
+            let listed = |it| ContainerResources { name: name_of(it).into(), ..ContainerResources::default() };
+            let (name, containers) = (name.clone(), long_running(&spec).map(listed).collect());
+            self.pod_resources.put(PodResources {
+                name,
+                namespace: NAMESPACE.into(),
+                containers,
+                ..Default::default()
+            });
+        }
+        let parent = if class == "Guaranteed" { self.root.clone() } else { self.root.slice(&class.to_lowercase()) };
+        let cgroup = parent.slice(&format!("pod{uid}"));
+        let pause = cgroup.scope(&format!("{:064x}", self.next()));
+        self.at_once(|| {
+            cgroup.make();
+            Size::of_pod(&spec).write(&cgroup, self.setup.cpu_quota);
+            pause.make();
+            [&pause, &cgroup].into_iter().for_each(|cgroup| cgroup.set_populated(true));
+        });
+        let sandbox =
+            nri::Pod { uid, name: name.clone(), namespace: NAMESPACE.into(), annotations, ..Default::default() };
+        self.runtime.send(EventKind::RunPodSandbox, &sandbox, None).expect("the agent refuses no sandbox");
+        let admitted = Admitted {
+            cgroup,
+            applied: spec.clone(),
+            spec,
+            observed_generation: self.pod(&name).0["metadata"]["generation"].take(),
+            phase: "Pending",
+            resize_condition: None,
+            containers: BTreeMap::new(),
+            sandbox,
+        };
+        self.pods.insert(name.clone(), admitted);
+        self.report(&name);
+    }
+
+    /// Gives the container's CPUs at its first instruction, or the agent's refusal to have it created.
+    pub fn start(&mut self, pod: &str, name: &str) -> Result<CpuSet, String> {
+        let id = format!("{:064x}", self.next());
+        let Admitted { cgroup, spec, sandbox, .. } = &self.pods[pod];
+        let (cgroup, size) = (cgroup.scope(&id), Size::of_container(spec, Admitted::spec_of(spec, name)));
+        let new = nri::Container { id, pod_uid: sandbox.uid.as_str().into(), name: name.into(), ..Default::default() };
+        let mut container = self.sized(new, size);
+        self.runtime.send(EventKind::CreateContainer, sandbox, Some(&container))?;
+        let assigned = self.pod_resources.cpuset(pod, name, &self.root.effective_cpus());
+        self.at_once(|| {
+            cgroup.make();
+            size.write(&cgroup, self.setup.cpu_quota);
+            assigned.iter().for_each(|cpus| cgroup.set("cpuset.cpus", &cpus.to_string()));
+            cgroup.set_populated(true);
+        });
+        self.notify(EventKind::StartContainer, pod, &container);
+        let first = cgroup.effective_cpus();
+        container.running = true;
+        self.notify(EventKind::PostStartContainer, pod, &container);
+        self.update(pod, |admitted| {
+            admitted.containers.insert(name.into(), container);
+            admitted.phase = "Running";
+        });
+        Ok(first)
+    }
+
+    /// A container's program ends.
+    pub fn exit(&mut self, pod: &str, name: &str) {
+        let container = nri::Container { running: false, ..self.pods[pod].containers[name].clone() };
+        self.at_once(|| self.container(pod, name).remove());
+        self.notify(EventKind::StopContainer, pod, &container);
+        self.update(pod, |admitted| drop(admitted.containers.insert(name.into(), container)));
+    }
+
+    /// Adds an ephemeral container and starts it.
+    pub fn debug(&mut self, pod: &str, name: &str) -> CpuSet {
+        let list = json!([{"name": name, "image": "debugger"}]);
+        self.edit(pod, |pod| pod["spec"]["ephemeralContainers"] = list.clone());
+        let generation = self.pod(pod).0["metadata"]["generation"].take();
+        self.update(pod, |admitted| {
+            admitted.observed_generation = generation;
+            admitted.spec["ephemeralContainers"] = list.clone();
+            admitted.applied["ephemeralContainers"] = list;
+        });
+        self.start(pod, name).expect("the agent lets the container start")
+    }
+
+    /// A whole resize to the sizes in `manifest`.
+    pub fn resize(&mut self, manifest: &Manifest) {
+        self.request_resize(manifest);
+        self.admit_resize(manifest.name());
+        self.apply_resize(manifest.name());
+    }
+
+    pub fn request_resize(&self, manifest: &Manifest) {
+        let mut spec = manifest.json()["spec"].take();
+        spec["nodeName"] = NODE.into();
+        self.edit(manifest.name(), |pod| pod["spec"] = spec);
+    }
+
+    pub fn defer_resize(&mut self, pod: &str) {
+        let generation = self.pod(pod).0["metadata"]["generation"].take();
+        self.update(pod, |admitted| {
+            admitted.observed_generation = generation;
+            admitted.resize_condition =
+                Some(json!({"type": "PodResizePending", "status": "True", "reason": "Deferred"}));
+        });
+    }
+
+    pub fn admit_resize(&mut self, pod: &str) {
+        let mut latest = self.pod(pod).0;
+        self.update(pod, |admitted| {
+            admitted.spec = latest["spec"].take();
+            admitted.observed_generation = latest["metadata"]["generation"].take();
+            admitted.resize_condition = Some(json!({"type": "PodResizeInProgress", "status": "True"}));
+        });
+    }
+
+    /// Writes the pod's cgroup if it grows, the containers that shrink, those that grow, and the pod's if it shrinks.
+    pub fn apply_resize(&mut self, pod: &str) {
+        let (before, after) = (self.pods[pod].applied.clone(), self.pods[pod].spec.clone());
+        let grows = |from: Size, to: Size| to.cpu_request > from.cpu_request || to.memory_limit > from.memory_limit;
+        let (from, to) = (Size::of_pod(&before), Size::of_pod(&after));
+        if grows(from, to) {
+            to.write(self.cgroup(pod), self.setup.cpu_quota);
+        }
+        let size = |spec, name| Size::of_container(spec, Admitted::spec_of(spec, name));
+        let sizes = long_running(&after).map(name_of).map(|name| (name, size(&before, name), size(&after, name)));
+        let mut changes: Vec<_> = sizes.filter(|(_, from, to)| from != to).collect();
+        changes.sort_by_key(|&(_, from, to)| grows(from, to));
+        let mut updated = BTreeMap::new();
+        for (name, _, size) in changes {
+            let container = self.sized(self.pods[pod].containers[name].clone(), size);
+            self.notify(EventKind::UpdateContainer, pod, &container);
+            size.write(&self.container(pod, name), self.setup.cpu_quota);
+            self.notify(EventKind::PostUpdateContainer, pod, &container);
+            updated.insert(name.to_owned(), container);
+        }
+        if from != to && !grows(from, to) {
+            to.write(self.cgroup(pod), self.setup.cpu_quota);
+        }
+        self.update(pod, |admitted| {
+            admitted.containers.extend(updated);
+            (admitted.applied, admitted.resize_condition) = (after, None);
+        });
+    }
+
+    /// Everything in the pod ends. Its cgroup stays, and so does its entry in PodResources, as before 1.34.
+    pub fn finish(&mut self, pod: &str) {
+        let running = self.pods[pod].containers.values().filter(|container| container.running);
+        for name in Vec::from_iter(running.map(|container| container.name.clone())) {
+            self.exit(pod, &name);
+        }
+        self.at_once(|| {
+            self.cgroup(pod).children().iter().for_each(Cgroup::remove);
+            self.cgroup(pod).set_populated(false);
+        });
+        self.update(pod, |admitted| admitted.phase = "Succeeded");
+    }
+
+    pub fn delete(&mut self, pod: &str) {
+        self.edit(pod, |pod| pod["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into());
+        self.finish(pod);
+        self.at_once(|| self.cgroup(pod).remove());
+        self.pod_resources.remove(pod);
+        self.pods.remove(pod);
+        self.api.delete("pods", NAMESPACE, pod);
+    }
+
+    /// Waits for the agent to connect to the runtime, and gives how long its reply to Synchronize took.
+    pub fn synchronize(&mut self) -> Duration {
+        let pods: Vec<_> = self.pods.values().map(|pod| pod.sandbox.clone()).collect();
+        let containers = self.pods.values().flat_map(|pod| pod.containers.values());
+        self.runtime.accept(&pods, &Vec::from_iter(containers.filter(|container| container.running).cloned()))
+    }
+
+    fn next(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn sized(&self, container: nri::Container, size: Size) -> nri::Container {
+        let (cpu_shares, cpu_quota) = (Some(size.shares()), size.quota_us(self.setup.cpu_quota));
+        nri::Container { cpu_shares, cpu_quota, memory_limit: size.memory_limit, ..container }
+    }
+
+    fn notify(&mut self, kind: EventKind, pod: &str, container: &nri::Container) {
+        let verdict = self.runtime.send(kind, &self.pods[pod].sandbox, Some(container));
+        verdict.expect("the agent refuses only at CreateContainer");
+    }
+
+    fn update(&mut self, pod: &str, change: impl FnOnce(&mut Admitted)) {
+        change(self.pods.get_mut(pod).expect("an admitted pod"));
+        self.report(pod);
+    }
+}

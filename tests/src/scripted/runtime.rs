@@ -1,0 +1,84 @@
+//! The container runtime's end of NRI, for synchronous tests. It fails open, as a real one does.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use numapod_nri::scripted::{self, Peer, Script};
+use numapod_nri::{Container, Event, EventKind, Pod};
+
+use super::PATIENCE;
+
+/// How long containerd waits for a reply.
+pub const NRI_DEADLINE: Duration = Duration::from_secs(2);
+
+pub struct Runtime {
+    /// The wait for each reply, after which the plugin is dropped. The plugin learns it when it connects. It starts
+    /// long, so that a busy machine fails no test.
+    pub deadline: Duration,
+    /// The runtime's own work before each event. It starts as none.
+    pub pause: Duration,
+    /// How long each event's reply took.
+    pub replies: Vec<(EventKind, Duration)>,
+    peer: Option<Peer>,
+    listener: Option<scripted::Runtime>,
+    socket: PathBuf,
+    tokio: tokio::runtime::Runtime,
+}
+
+impl Runtime {
+    pub(super) fn new(socket: PathBuf) -> Self {
+        let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
+        Self {
+            deadline: PATIENCE,
+            pause: Duration::ZERO,
+            replies: Vec::new(),
+            peer: None,
+            listener: None,
+            socket,
+            tokio,
+        }
+    }
+
+    /// Makes the socket anew, and drops the plugin.
+    pub fn listen(&mut self) {
+        let _context = self.tokio.enter();
+        self.listener = Some(scripted::Runtime::listen(&self.socket).expect("the NRI socket"));
+        self.peer = None;
+    }
+
+    /// Gives how long the reply to Synchronize took.
+    pub(super) fn accept(&mut self, pods: &[Pod], containers: &[Container]) -> Duration {
+        let listener = self.listener.as_ref().expect("the runtime listens");
+        let script = Script { request_timeout: self.deadline, ..Script::default() };
+        let mut peer = self.tokio.block_on(listener.accept_with(script)).expect("the agent registers");
+        let started = Instant::now();
+        self.tokio.block_on(peer.synchronize(pods, containers)).expect("the agent synchronizes");
+        self.peer = Some(peer);
+        started.elapsed()
+    }
+
+    /// False once the plugin has missed a deadline or hung up.
+    pub fn has_plugin(&self) -> bool {
+        self.peer.is_some()
+    }
+
+    /// Speaks to the plugin directly.
+    pub fn exchange<T>(&mut self, talk: impl AsyncFnOnce(&mut Peer) -> T) -> T {
+        self.tokio.block_on(talk(self.peer.as_mut().expect("a connected plugin")))
+    }
+
+    /// An error is the plugin's refusal.
+    pub(super) fn send(&mut self, kind: EventKind, pod: &Pod, container: Option<&Container>) -> Result<(), String> {
+        let Some(peer) = &mut self.peer else { return Ok(()) };
+        let event = Event { kind, pod: pod.clone(), container: container.cloned() };
+        std::thread::sleep(self.pause);
+        let started = Instant::now();
+        let reply = self.tokio.block_on(async { tokio::time::timeout(self.deadline, peer.send(&event)).await });
+        self.replies.push((kind, started.elapsed()));
+        let Ok(Ok(verdict)) = reply else {
+            self.peer = None;
+            return Ok(());
+        };
+        verdict.map_err(|status| status.message)
+    }
+}
