@@ -108,9 +108,8 @@ async fn serve(config: &Config, node_name: Arc<str>, node: Node, hardware: Hardw
         cgroups: watch::Sender::new(None),
         heartbeat: watch::Sender::new(Instant::now()),
         effects: Effects::spawn(api, &inbox, refresh.clone())?,
-        health: health.clone(),
     };
-    let feed = Feed { inbox: inbox.clone(), health: health.clone() };
+    let feed = Feed { inbox: inbox.clone(), health: health.clone(), urgency: inbox::Urgency::default() };
     let answers = watch::Sender::new(None);
     let (audits, mut audit_requests) = mpsc::channel(8);
     let handle = Handle {
@@ -131,7 +130,7 @@ async fn serve(config: &Config, node_name: Arc<str>, node: Node, hardware: Hardw
         }
     };
 
-    let owner = Owner::new(node, clock, config.paths.clone(), hardware, inbox.clone(), outputs);
+    let owner = Owner::new(node, clock, config.paths.clone(), hardware, feed.clone(), outputs);
     let timers = tokio::runtime::Handle::current();
     std::thread::Builder::new().name("owner".into()).spawn(move || owner.run(messages, &timers))?;
     tokio::select! {

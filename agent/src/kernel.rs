@@ -11,6 +11,7 @@ use numapod_topology::read_free_memory;
 use crate::config::Paths;
 use crate::health::{Health, Source};
 use crate::inbox::{Inbox, Message};
+use crate::sources::Feed;
 
 /// A storm of foreign writes is taken in batches, so that it cannot keep the owner from anything else.
 const WATCH_PAUSE: Duration = Duration::from_millis(10);
@@ -30,7 +31,8 @@ pub(crate) fn open_tree(paths: &Paths) -> Result<Tree, Error> {
 
 impl Kernel {
     /// Starts watching before anything is read, so that no change falls between the two.
-    pub(crate) fn new(tree: Tree, paths: &Paths, health: Health, inbox: Inbox) -> Self {
+    pub(crate) fn new(tree: Tree, paths: &Paths, feed: Feed) -> Self {
+        let Feed { inbox, health, urgency } = feed;
         let watched = Watcher::new(&tree).map_err(|error| error.to_string()).and_then(|watcher| {
             let thread = std::thread::Builder::new().name("inotify".into());
             thread.spawn(move || forward_changes(watcher, &inbox)).map_err(|error| error.to_string())
@@ -38,7 +40,7 @@ impl Kernel {
         if let Err(error) = watched {
             tracing::warn!("{error}; changes to cgroups will be seen only by the periodic audit");
         }
-        Self { writer: Writer::new(&tree), tree, sys: paths.sys.clone(), health }
+        Self { writer: Writer::new(&tree).hurried_when(move || urgency.is_urgent()), tree, sys: paths.sys.clone(), health }
     }
 
     pub(crate) fn scan(&self) -> Option<Event> {
@@ -88,12 +90,12 @@ impl Kernel {
         }
     }
 
-    /// Checks on systemd and tells it of what it missed. True when it is owed nothing.
-    pub(crate) fn catch_up(&mut self) -> bool {
+    /// Checks on systemd and tells it of what it missed.
+    pub(crate) fn catch_up(&mut self) {
         if self.tree.driver() != Driver::Systemd {
-            return true;
+            return;
         }
-        let owed = self.writer.catch_up(&self.tree);
+        self.writer.catch_up(&self.tree);
         match self.writer.bus_error() {
             None => self.health.up(Source::Systemd),
             Some(error) => {
@@ -102,7 +104,10 @@ impl Kernel {
                 self.health.down(Source::Systemd, problem);
             }
         }
-        owed == 0
+    }
+
+    pub(crate) fn is_systemd_behind(&self) -> bool {
+        self.writer.is_behind()
     }
 
     fn reported<T>(&self, result: Result<T, Error>) -> Option<T> {

@@ -15,9 +15,10 @@ use crate::clock::Clock;
 use crate::config::Paths;
 use crate::effects::Effects;
 use crate::hardware::Hardware;
-use crate::health::{Health, Source};
-use crate::inbox::{self, Hook, Inbox, Message};
+use crate::health::Source;
+use crate::inbox::{self, Hook, Message};
 use crate::kernel::{Kernel, open_tree};
+use crate::sources::Feed;
 
 const CHORE_INTERVAL: Duration = Duration::from_secs(2);
 const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
@@ -31,7 +32,6 @@ pub(crate) struct Outputs {
     pub cgroups: watch::Sender<Option<Tree>>,
     pub heartbeat: watch::Sender<Instant>,
     pub effects: Effects,
-    pub health: Health,
 }
 
 /// What has come in, and is still to be read or answered.
@@ -55,10 +55,9 @@ pub(crate) struct Owner {
     hardware: Hardware,
     /// `None` until the kubelet has made its cgroups.
     kernel: Option<Kernel>,
-    inbox: Inbox,
+    feed: Feed,
     outputs: Outputs,
     backlog: Backlog,
-    systemd_is_current: bool,
     next_chores: Instant,
     next_audit: Instant,
     next_publish: Instant,
@@ -70,7 +69,7 @@ impl Owner {
         clock: Clock,
         paths: Paths,
         hardware: Hardware,
-        inbox: Inbox,
+        feed: Feed,
         outputs: Outputs,
     ) -> Self {
         let now = Instant::now();
@@ -80,10 +79,9 @@ impl Owner {
             paths,
             hardware,
             kernel: None,
-            inbox,
+            feed,
             outputs,
             backlog: Backlog::default(),
-            systemd_is_current: true,
             next_chores: now,
             next_audit: now,
             next_publish: now,
@@ -162,8 +160,8 @@ impl Owner {
         if self.kernel.is_none() {
             self.open_kernel();
         }
-        if let Some(kernel) = self.kernel.as_mut().filter(|_| self.backlog.scan || !self.systemd_is_current) {
-            self.systemd_is_current = kernel.catch_up();
+        if let Some(kernel) = self.kernel.as_mut().filter(|kernel| self.backlog.scan || kernel.is_systemd_behind()) {
+            kernel.catch_up();
         }
     }
 
@@ -171,10 +169,10 @@ impl Owner {
         match open_tree(&self.paths) {
             Ok(tree) => {
                 self.outputs.cgroups.send_replace(Some(tree.clone()));
-                self.kernel = Some(Kernel::new(tree, &self.paths, self.outputs.health.clone(), self.inbox.clone()));
+                self.kernel = Some(Kernel::new(tree, &self.paths, self.feed.clone()));
                 self.backlog.scan = true;
             }
-            Err(error) => self.outputs.health.down(Source::Cgroups, error.to_string()),
+            Err(error) => self.feed.health.down(Source::Cgroups, error.to_string()),
         }
     }
 
@@ -209,7 +207,6 @@ impl Owner {
             let outcome = kernel.write(&write);
             let has_read_back = matches!(outcome, WriteOutcome::ReadBack(_));
             self.node.apply(Event::Wrote(Box::new(write), outcome), self.clock.now());
-            self.systemd_is_current = false;
             if !has_read_back || started.elapsed() > WRITE_SLICE {
                 break;
             }
@@ -241,7 +238,7 @@ impl Owner {
         }
         let mut snapshot = self.node.snapshot();
         // A property that systemd has not been told of would come back at its next reload.
-        snapshot.released &= self.systemd_is_current || self.outputs.snapshots.borrow().released;
+        snapshot.released &= !self.kernel.as_ref().is_some_and(Kernel::is_systemd_behind) || self.outputs.snapshots.borrow().released;
         let snapshot = Arc::new(snapshot);
         let before = self.outputs.snapshots.send_replace(snapshot.clone());
         log_changes(&before, &snapshot);

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{net::UnixStream, runtime::Runtime, time::timeout};
+use tokio::{net::UnixStream, runtime::Runtime, time::{sleep, timeout}};
 use zbus::{Connection, Variant, connection::Builder};
 
 use crate::{CpuMax, Options, Setting, values};
@@ -17,7 +17,8 @@ const SERVICE: &str = "org.freedesktop.systemd1";
 const OBJECT: &str = "/org/freedesktop/systemd1";
 const INFINITY: u64 = u64::MAX;
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const LAST_BACKOFF: Duration = Duration::from_secs(5);
+const LAST_BACKOFF: Duration = Duration::from_secs(30);
+const URGENCY_POLL: Duration = Duration::from_millis(20);
 
 pub(crate) type Properties = Vec<(&'static str, Variant<'static>)>;
 
@@ -52,6 +53,7 @@ pub(crate) enum Outcome {
 pub(crate) struct Bus {
     socket: PathBuf,
     time_limit: Duration,
+    pub(crate) is_urgent: Box<dyn Fn() -> bool + Send>,
     link: Option<Link>,
     outage: Option<Outage>,
 }
@@ -64,7 +66,7 @@ struct Outage {
 
 impl Bus {
     pub(crate) fn new(options: &Options) -> Self {
-        Self { socket: options.system_bus.clone(), time_limit: options.bus_timeout, link: None, outage: None }
+        Self { socket: options.system_bus.clone(), time_limit: options.bus_timeout, is_urgent: Box::new(|| false), link: None, outage: None }
     }
 
     pub(crate) fn is_connected(&self) -> bool {
@@ -95,8 +97,8 @@ impl Bus {
             return Outcome::Unreachable;
         }
         let result = self.link.take().map_or_else(Link::new, Ok).and_then(|mut link| {
-            let outcome = match link.call(&self.socket, self.time_limit, method) {
-                Ok(()) => Outcome::Done,
+            let outcome = match link.call(&self.socket, self.time_limit, &self.is_urgent, method) {
+                Ok(outcome) => outcome,
                 Err(error) if is_refusal(&error) => {
                     tracing::debug!(%error, "systemd refused a unit property");
                     Outcome::Refused
@@ -108,7 +110,7 @@ impl Bus {
         });
         match result {
             Ok(outcome) => {
-                if self.outage.take().is_some() {
+                if outcome != Outcome::Unreachable && self.outage.take().is_some() {
                     tracing::info!("systemd answers again");
                 }
                 outcome
@@ -160,8 +162,9 @@ impl Link {
         &mut self,
         socket: &Path,
         time_limit: Duration,
+        is_urgent: &dyn Fn() -> bool,
         method: impl AsyncFnOnce(&Connection) -> zbus::Result<()>,
-    ) -> zbus::Result<()> {
+    ) -> zbus::Result<Outcome> {
         let Self { connection, runtime: Some(runtime) } = self else { return Err(zbus::Error::Unsupported) };
         let call = async {
             let connection = match connection {
@@ -173,9 +176,22 @@ impl Link {
             };
             method(connection).await
         };
-        runtime
-            .block_on(async { timeout(time_limit, call).await })
-            .unwrap_or_else(|_| Err(zbus::Error::Failure(format!("no answer in {time_limit:?}"))))
+        let urgency = async {
+            sleep(URGENCY_POLL).await;
+            while !is_urgent() {
+                sleep(URGENCY_POLL).await;
+            }
+        };
+        runtime.block_on(async {
+            tokio::select! {
+                answer = timeout(time_limit, call) => match answer {
+                    Ok(result) => result.map(|()| Outcome::Done),
+                    Err(_) => Err(zbus::Error::Failure(format!("no answer in {time_limit:?}"))),
+                },
+                // The connection stays, so that systemd still takes this call, and takes it before any later one.
+                () = urgency => Ok(Outcome::Unreachable),
+            }
+        })
     }
 }
 

@@ -33,7 +33,7 @@ impl Default for Options {
         Self {
             sys: "/sys".into(),
             system_bus: "/run/dbus/system_bus_socket".into(),
-            bus_timeout: Duration::from_millis(500),
+            bus_timeout: Duration::from_secs(5),
         }
     }
 }

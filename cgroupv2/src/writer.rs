@@ -36,6 +36,21 @@ impl Writer {
         Self { bus: (tree.driver() == Driver::Systemd).then(|| Bus::new(tree.options())), owed: BTreeMap::new() }
     }
 
+    /// While `is_urgent` holds, a slow systemd is not waited for: its call is left on its way, and the file written.
+    /// Otherwise waiting is the safer course, as systemd may undo a direct write before it gets to the call.
+    #[must_use]
+    pub fn hurried_when(mut self, is_urgent: impl Fn() -> bool + Send + 'static) -> Self {
+        if let Some(bus) = &mut self.bus {
+            bus.is_urgent = Box::new(is_urgent);
+        }
+        self
+    }
+
+    /// Whether systemd has yet to confirm a setting that is in its file.
+    pub fn is_behind(&self) -> bool {
+        !self.owed.is_empty()
+    }
+
     /// Applies one setting, and gives the whole cgroup as it reads afterwards.
     ///
     /// `direct` leaves systemd out. It is for containers that hold devices, whose access systemd can revoke when it

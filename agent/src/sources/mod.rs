@@ -8,7 +8,7 @@ pub(crate) mod runtime;
 use std::time::Duration;
 
 use crate::health::Health;
-use crate::inbox::{Inbox, Message};
+use crate::inbox::{Inbox, Message, Urgency};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 
@@ -17,6 +17,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 pub(crate) struct Feed {
     pub inbox: Inbox,
     pub health: Health,
+    pub urgency: Urgency,
 }
 
 impl Feed {

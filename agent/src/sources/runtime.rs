@@ -63,7 +63,7 @@ impl Plugin for Hooks {
         let awaits_decision = kind == EventKind::StartContainer && !is_static && self.feed.health.is_up(Source::Api);
         let written = self.submit(&pod, container.map(|container| seen(container, phase)), awaits_decision).await;
         if self.enforces && kind != EventKind::PostStartContainer {
-            let _any_answer = written.await;
+            let _any_answer = self.feed.urgency.during(written).await;
         }
         Ok(())
     }
@@ -82,7 +82,7 @@ impl Hooks {
             return Ok(());
         }
         let ask = async { self.submit(pod, None, self.feed.health.is_up(Source::Api)).await.await };
-        let cause = match tokio::time::timeout(REFUSAL_DEADLINE, ask).await {
+        let cause = match tokio::time::timeout(REFUSAL_DEADLINE, self.feed.urgency.during(ask)).await {
             Ok(Ok(Admission::Start)) => return Ok(()),
             Ok(Ok(Admission::Refuse(cause))) => cause,
             Ok(Ok(Admission::Undecided(cause))) => cause.into(),
