@@ -91,9 +91,12 @@ fn holding(pod: &Pod, shared: Option<&CpuSet>, all: &CpuSet) -> Option<(Demand, 
         (Some(cpus), None, Some(wanted)) if cpus.len() <= wanted.cpus() as usize => cpus.clone(),
         _ => CpuSet::new(),
     };
-    let mut found = Found { cpus: beyond_pool(own.confined_to(all)), ..Found::default() };
+    let pod_set = beyond_pool(own.confined_to(all));
+    // A container's file may still name CPUs that its pod has left, and that it therefore cannot reach.
+    let bounds = if pod_set.is_empty() { all.clone() } else { pod_set.clone() };
+    let mut found = Found { cpus: pod_set, ..Found::default() };
     for container in &pod.containers {
-        let cpus = beyond_pool(container.cgroup.confined_to(all));
+        let cpus = &beyond_pool(container.cgroup.confined_to(all)) & &bounds;
         let Some(name) = container.name.as_ref().filter(|_| !cpus.is_empty()) else { continue };
         if wanted.as_ref().is_some_and(|wanted| wanted.exclusive.iter().any(|(exclusive, _)| exclusive == name)) {
             found.slices.insert(name.clone(), cpus.clone());

@@ -1,7 +1,7 @@
 //! The files of one cgroup that differ from the promise: since when, whose doing it is, and when to try again.
 
 use jiff::{SignedDuration, Timestamp};
-use numapod_cgroupv2::{File, Setting};
+use numapod_cgroupv2::{CpuMax, File, Setting};
 
 use crate::clock::{Clock, backoff};
 
@@ -86,6 +86,8 @@ impl Deviations {
             let earlier = earlier.filter(|earlier| !(earlier.written && touched.contains(&file)));
             self.open.push(match earlier {
                 Some(mut same) if same.expected == expected => {
+                    // A quota that looked foreign is the kubelet's once the resize that brought it is known.
+                    same.is_drift &= is_drift || !matches!(expected, Setting::CpuMax(CpuMax { quota_us: None, .. }));
                     if std::mem::take(&mut same.written) {
                         same.fail("it does not read back".into(), clock.now);
                     }

@@ -19,7 +19,10 @@ pub(crate) struct Sizes {
 impl Sizes {
     pub(crate) fn of(facts: &PodFacts) -> Self {
         let reason = facts.pending_resize().map(|pending| pending.reason);
-        let in_flight = facts.resize_conditions.in_progress.is_some()
+        // A resize that was undone leaves spec and status equal, while the kubelet may have written the size between.
+        let is_unobserved = !facts.is_static && facts.observed_generation.is_some_and(|seen| seen < facts.generation);
+        let in_flight = is_unobserved
+            || facts.resize_conditions.in_progress.is_some()
             || matches!(reason, Some(PendingReason::InProgress | PendingReason::Unobserved));
         Self {
             in_force: facts.limits(if in_flight { &facts.applied } else { &facts.admitted }),

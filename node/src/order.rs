@@ -64,9 +64,6 @@ impl Node {
         let mut pods: Vec<_> = self.pods.values().filter_map(PodTargets::new).collect();
         let mut sequence = Sequence { all: self.machine.online(), division: &self.division, writes: Vec::new() };
 
-        for pod in &mut pods {
-            pod.containers.iter_mut().chain(&mut pod.own).for_each(|target| sequence.end_partition(target));
-        }
         for target in [&mut best_effort, &mut burstable].into_iter().flatten() {
             sequence.widen(target, &self.division.pool);
         }
@@ -79,6 +76,9 @@ impl Node {
         }
         for target in [&mut best_effort, &mut burstable].into_iter().flatten() {
             sequence.finish(target, File::Cpus);
+        }
+        for pod in &mut pods {
+            pod.containers.iter_mut().chain(&mut pod.own).for_each(|target| sequence.end_partition(target));
         }
         for target in [&mut root, &mut burstable].into_iter().flatten() {
             sequence.widen_exclusive(target);
@@ -147,7 +147,7 @@ impl Sequence<'_> {
         }
     }
 
-    /// A partition keeps its CPUs from everybody, so it ends before they are handed on.
+    /// A partition ends once cpusets keep the neighbours off without it, and before its CPUs are handed on.
     fn end_partition(&mut self, target: &mut Target) {
         self.finish_all(target, |setting| *setting == Setting::Partition(false));
         self.finish_all(target, |setting| matches!(setting, Setting::ExclusiveCpus(cpus) if cpus.is_empty()));
@@ -155,14 +155,26 @@ impl Sequence<'_> {
 
     /// Moves what runs on the node pool to the pool as it is now, and off every other pod's CPUs.
     fn follow_pool(&mut self, pod: &mut PodTargets) {
-        let pool = &self.division.pool;
-        let is_member = |sequence: &Self, target: &Target| sequence.wanted(target).is_subset(pool);
-        if let Some(own) = pod.own.as_mut().filter(|_| pod.containers.iter().any(|target| is_member(self, target))) {
-            self.widen(own, pool);
+        let (pool, foreign) = (&self.division.pool, &self.division.held - pod.held);
+        let stays = |sequence: &Self, target: &Target| sequence.wanted(target).is_subset(pool);
+        // Bound for the pod's own CPUs, it keeps to the node pool until `arrange` has made room there.
+        let leaves = |sequence: &Self, target: &Target| {
+            !pod.held.is_empty() && !stays(sequence, target) && sequence.span(target).is_disjoint(pod.held)
+        };
+        let is_left = pod.containers.iter().any(|container| leaves(self, container));
+        let is_crossed = pod.own.as_ref().is_some_and(|own| !self.span(own).is_disjoint(&foreign));
+        if let Some(own) = &mut pod.own {
+            if is_left && is_crossed {
+                self.confine(own, &self.span(own) | pool);
+            } else if pod.containers.iter().any(|container| stays(self, container)) {
+                self.widen(own, pool);
+            }
         }
         for container in &mut pod.containers {
-            if is_member(self, container) {
+            if stays(self, container) {
                 self.finish(container, File::Cpus);
+            } else if is_crossed && leaves(self, container) {
+                self.confine(container, pool.clone());
             }
         }
         let Some(own) = &mut pod.own else { return };
@@ -170,8 +182,9 @@ impl Sequence<'_> {
         let only_inherits = &wanted == self.all && &span == self.all;
         if wanted.is_subset(pool) {
             self.finish(own, File::Cpus);
-        } else if !only_inherits && !span.is_disjoint(&(&self.division.held - pod.held)) {
-            let clear = &(&wanted & pool) | &(&span & pod.held);
+        } else if is_crossed && !only_inherits {
+            let shared = if is_left { pool.clone() } else { &wanted & pool };
+            let clear = &shared | &(&span & pod.held);
             self.confine(own, if clear.is_empty() { pool.clone() } else { clear });
         }
     }

@@ -161,7 +161,7 @@ impl Review<'_> {
                     is_fresh && ((deviation.is_drift && is_quiet) || clock.passed(deviation.since, KUBELET_GRACE))
                 }
                 _ if is_kubelets => is_fresh,
-                Setting::CpuMax(_) if promise.quota == QuotaPromise::Lifted => true,
+                Setting::CpuMax(_) if promise.quota == QuotaPromise::Lifted && !deviation.is_drift => true,
                 setting if is_set(setting) || spec_confirmed >= Some(deviation.since) => true,
                 _ => {
                     *unconfirmed_since = (*unconfirmed_since).max(Some(deviation.since));
@@ -209,8 +209,8 @@ impl Review<'_> {
                     limited.is_some_and(|limited| limited.is_calm && !limited.expected.is_kubelets_quota(state));
                 self.unmet.push((Setting::CpuMax(CpuMax { quota_us: None, ..state.cpu_max }), is_drift));
             }
-        // No resize takes a quota away, so one that was lifted can be put back even during a resize.
-        } else if let Some(Limited { expected, .. }) = limited.filter(|limited| limited.is_calm || !has_quota) {
+        // A release does not wait for a resize that may be stuck. No resize takes a quota away.
+        } else if let Some(Limited { expected, .. }) = limited.filter(|limited| limited.is_calm || (self.mode == Mode::Release && !has_quota)) {
             self.unmet.extend(expected.unmet_quota(cgroup, self.habits).map(|quota| (quota, has_quota || is_touched)));
         }
         if let Some(Limited { expected, is_calm: true }) = limited {

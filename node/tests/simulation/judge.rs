@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use numapod_cgroupv2::{CgroupId, File, Partition};
-use numapod_node::{FindingKind, Isolation, Snapshot, Write};
+use numapod_node::{FindingKind, Isolation, Mode, Snapshot, Write};
 use numapod_podspec::{ConditionReason, PodState, Role};
 use numapod_topology::{CpuId, CpuSet};
 
@@ -42,7 +42,7 @@ fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
 
 fn writes_succeed(snapshot: &Snapshot) -> bool {
     let is_trouble = |kind| matches!(kind, FindingKind::WriteFailed | FindingKind::Contested);
-    snapshot.allocation.is_some() && !snapshot.findings.iter().any(|finding| is_trouble(finding.kind))
+    snapshot.mode == Mode::Enforce && snapshot.allocation.is_some() && !snapshot.findings.iter().any(|finding| is_trouble(finding.kind))
 }
 
 /// The running exclusive containers, with the CPUs meant for each.
