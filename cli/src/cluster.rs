@@ -99,17 +99,19 @@ impl Cluster {
     }
 
     /// Hands over every `K` of all namespaces that matches a field selector. Only one page is in memory at a time.
-    pub(crate) async fn for_each<K>(&self, fields: Option<&str>, mut visit: impl FnMut(K)) -> Result<()>
+    /// Each is parsed as `Wire`: `K` itself, or just the fields that are needed.
+    pub(crate) async fn for_each<K, Wire>(&self, fields: Option<&str>, mut visit: impl FnMut(K)) -> Result<()>
     where
-        K: kube::Resource<DynamicType = ()> + DeserializeOwned,
+        K: kube::Resource<DynamicType = ()> + From<Wire>,
+        Wire: DeserializeOwned,
     {
         let action = format!("list {}", K::plural(&()));
         let collection = Request::new(K::url_path(&(), None));
         let mut params = ListParams { field_selector: fields.map(str::to_owned), ..ListParams::default() };
         params.limit = Some(PAGE_SIZE);
         for _ in 0..MAX_PAGES {
-            let page: Page<K> = self.ask(&action, self.client.request(collection.list(&params)?)).await?;
-            page.items.into_iter().flatten().for_each(&mut visit);
+            let page: Page<Wire> = self.ask(&action, self.client.request(collection.list(&params)?)).await?;
+            page.items.into_iter().flatten().map(K::from).for_each(&mut visit);
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
                 return Ok(());

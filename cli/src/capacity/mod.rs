@@ -8,16 +8,20 @@ mod preemption;
 mod priorities;
 mod report;
 mod resizes;
+mod slim_pod;
 mod tables;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
 use self::budgets::Budgets;
 use self::inventory::Inventory;
 use self::priorities::Priorities;
 use self::report::Report;
 use self::resizes::Clock;
+use self::slim_pod::SlimPod;
 use crate::Verdict;
 use crate::cluster::{self, Cluster, ClusterArgs, Refusal};
 use crate::output::{self, Output};
@@ -61,13 +65,13 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
 /// Pods come last, so that each is reduced to a few numbers as it arrives and its labels need not be kept.
 async fn survey(cluster: &Cluster) -> Result<Inventory> {
     let mut inventory = Inventory::default();
-    cluster.for_each(None, |node| inventory.add_node(&node)).await?;
+    cluster.for_each::<_, Node>(None, |node| inventory.add_node(&node)).await?;
     let mut budgets = Budgets::default();
-    match cluster.for_each(None, |budget| budgets.add(budget)).await {
+    match cluster.for_each::<_, PodDisruptionBudget>(None, |budget| budgets.add(budget)).await {
         Ok(()) => inventory.budgets = Some(budgets),
         Err(error) if error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.code == 403) => {}
         Err(error) => return Err(error),
     }
-    cluster.for_each(Some(PODS_THAT_COUNT), |pod| inventory.add_pod(&pod)).await?;
+    cluster.for_each::<_, SlimPod>(Some(PODS_THAT_COUNT), |pod| inventory.add_pod(&pod)).await?;
     Ok(inventory)
 }

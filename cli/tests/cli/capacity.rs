@@ -45,6 +45,21 @@ fn sums_follow_the_pods_own_numbers() {
 }
 
 #[test]
+fn init_containers_sidecars_overhead_and_pod_level_requests_all_count() {
+    let cluster = Cluster::with_node("64");
+    let asking = |cpu: &str| json!({"requests": {"cpu": cpu}});
+    let init = json!([
+        {"name": "proxy", "restartPolicy": "Always", "resources": asking("1")},
+        {"name": "setup", "resources": asking("4")},
+    ]);
+    cluster.add([
+        Pod::new("meshed", "2").with("spec.initContainers", init),
+        Pod::new("budgeted", "2").with("spec.resources", asking("10")).with("spec.overhead", json!({"cpu": "250m"})),
+    ]);
+    assert_eq!(cluster.json(&[])["total"]["applied"]["cpuMillis"], 5000 + 10_250);
+}
+
+#[test]
 fn the_table_tells_what_is_stuck_and_what_to_do() {
     let run = busy_cluster().run(&[]);
     assert_eq!((run.code, run.stderr.as_str()), (1, ""));
