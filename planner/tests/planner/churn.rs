@@ -138,7 +138,13 @@ impl Churn {
         for (key, before) in claims {
             let found = before.placement.as_ref().map(found).unwrap_or_default();
             let after = self.allocator.adopt(&key, before.demand.clone(), before.rank, found);
-            assert_eq!((after.state, sets(after)), (before.state, sets(&before)), "{}", self.context);
+            let mut expected = sets(&before);
+            // Empty memory nodes, as on a machine with no ordinary memory, read as unknown and are planned afresh.
+            if let Some((old, new)) = expected.as_mut().filter(|old| old.mems.is_empty()).zip(after.placement.as_ref())
+            {
+                old.mems = new.mems.clone();
+            }
+            assert_eq!((after.state, sets(after)), (before.state, expected), "{}", self.context);
         }
     }
 
