@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::Cgroup;
 
 const PERIOD_US: u64 = 100_000;
+const LEAST_QUOTA_US: u64 = 1000;
 
 /// CPU in millicores, and memory in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -94,7 +95,7 @@ impl Size {
     }
 
     pub(super) fn quota_us(self, cpu_quota: bool) -> Option<u64> {
-        self.cpu_limit.filter(|_| cpu_quota).map(|millis| millis * PERIOD_US / 1000)
+        self.cpu_limit.filter(|_| cpu_quota).map(|millis| (millis * PERIOD_US / 1000).max(LEAST_QUOTA_US))
     }
 
     /// Memory first, then CPU.
