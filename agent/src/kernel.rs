@@ -40,7 +40,12 @@ impl Kernel {
         if let Err(error) = watched {
             tracing::warn!("{error}; changes to cgroups will be seen only by the periodic audit");
         }
-        Self { writer: Writer::new(&tree).hurried_when(move || urgency.is_urgent()), tree, sys: paths.sys.clone(), health }
+        Self {
+            writer: Writer::new(&tree).hurried_when(move || urgency.is_urgent()),
+            tree,
+            sys: paths.sys.clone(),
+            health,
+        }
     }
 
     pub(crate) fn scan(&self) -> Option<Event> {

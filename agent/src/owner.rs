@@ -232,13 +232,15 @@ impl Owner {
 
     /// Only between decisions, when the node's findings match what it has read.
     fn publish(&mut self) {
-        let is_due = !self.backlog.audits.is_empty() || (self.backlog.unpublished && Instant::now() >= self.next_publish);
+        let is_due =
+            !self.backlog.audits.is_empty() || (self.backlog.unpublished && Instant::now() >= self.next_publish);
         if self.backlog.undecided || !is_due {
             return;
         }
         let mut snapshot = self.node.snapshot();
         // A property that systemd has not been told of would come back at its next reload.
-        snapshot.released &= !self.kernel.as_ref().is_some_and(Kernel::is_systemd_behind) || self.outputs.snapshots.borrow().released;
+        snapshot.released &=
+            !self.kernel.as_ref().is_some_and(Kernel::is_systemd_behind) || self.outputs.snapshots.borrow().released;
         let snapshot = Arc::new(snapshot);
         let before = self.outputs.snapshots.send_replace(snapshot.clone());
         log_changes(&before, &snapshot);

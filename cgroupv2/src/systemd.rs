@@ -8,7 +8,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{net::UnixStream, runtime::Runtime, time::{sleep, timeout}};
+use tokio::{
+    net::UnixStream,
+    runtime::Runtime,
+    time::{sleep, timeout},
+};
 use zbus::{Connection, Variant, connection::Builder};
 
 use crate::{CpuMax, Options, Setting, values};
@@ -66,7 +70,13 @@ struct Outage {
 
 impl Bus {
     pub(crate) fn new(options: &Options) -> Self {
-        Self { socket: options.system_bus.clone(), time_limit: options.bus_timeout, is_urgent: Box::new(|| false), link: None, outage: None }
+        Self {
+            socket: options.system_bus.clone(),
+            time_limit: options.bus_timeout,
+            is_urgent: Box::new(|| false),
+            link: None,
+            outage: None,
+        }
     }
 
     pub(crate) fn is_connected(&self) -> bool {

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use numapod_planner::{Allocator, Demand, Found};
+use numapod_planner::{Allocator, Demand, Found, check};
 use numapod_topology::{CpuSet, NodeSet};
 
 use crate::allocate::{demand, rank};
@@ -44,6 +44,7 @@ impl Node {
         for ((demand, found), uid, pod) in holders {
             adopt(&mut allocator, uid, pod, demand, found);
         }
+        self.adoption_faults = check(&allocator);
         allocator
     }
 

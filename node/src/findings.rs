@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use numapod_cgroupv2::{File, Partition, Setting};
+use numapod_planner::Violation;
 
 use crate::cgroup::Cgroup;
 use crate::node::Node;
@@ -149,6 +150,12 @@ impl Node {
         if requested_millis > u64::from(pool) * 1000 {
             let requested = numapod_podspec::quantity::format_millis(requested_millis);
             warnings.push(format!("the node pool has {pool} CPUs, but its containers request {requested}"));
+        }
+        for Violation { key, fault } in &self.adoption_faults {
+            let holds = |key: &&String| allocator.claim(key).is_some();
+            if let Some(facts) = key.as_ref().filter(holds).and_then(|key| self.pods.get(key.as_str())?.facts()) {
+                warnings.push(format!("{}/{} was adopted against a rule: {fault}", facts.namespace, facts.name));
+            }
         }
         let wants_partitions = self.places() && self.settings.isolation == Isolation::Partition;
         if let Some(obstacle) = self.partition_obstacle().filter(|_| wants_partitions) {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use numapod_planner::Allocator;
+use numapod_planner::{Allocator, Violation};
 use numapod_podspec::{Counting, Resources};
 use numapod_topology::{FreeMemory, Machine, NodeId};
 
@@ -40,6 +40,8 @@ pub struct Node {
     pub(crate) api_connected: bool,
     /// `None` until all is known that adoption needs. Until then nothing is promised, so nothing is written.
     pub(crate) allocator: Option<Allocator>,
+    /// What the independent checker has against the placements as they were adopted and mended.
+    pub(crate) adoption_faults: Vec<Violation>,
     pub(crate) division: Division,
     pub(crate) habits: Habits,
     pub(crate) released: bool,
@@ -81,6 +83,7 @@ impl Node {
             scanned: false,
             api_connected: false,
             allocator: None,
+            adoption_faults: Vec::new(),
             division: Division::default(),
             habits: Habits::default(),
             released: false,

@@ -210,7 +210,9 @@ impl Review<'_> {
                 self.unmet.push((Setting::CpuMax(CpuMax { quota_us: None, ..state.cpu_max }), is_drift));
             }
         // A release does not wait for a resize that may be stuck. No resize takes a quota away.
-        } else if let Some(Limited { expected, .. }) = limited.filter(|limited| limited.is_calm || (self.mode == Mode::Release && !has_quota)) {
+        } else if let Some(Limited { expected, .. }) =
+            limited.filter(|limited| limited.is_calm || (self.mode == Mode::Release && !has_quota))
+        {
             self.unmet.extend(expected.unmet_quota(cgroup, self.habits).map(|quota| (quota, has_quota || is_touched)));
         }
         if let Some(Limited { expected, is_calm: true }) = limited {

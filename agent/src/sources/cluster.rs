@@ -41,7 +41,9 @@ async fn watch_pods(client: &Client, node_name: &str, feed: &Feed) -> Result<Inf
     let config = watcher::Config::default().fields(&format!("spec.nodeName={node_name}")).page_size(PAGE_SIZE);
     let mut changes = pin!(watcher(Api::<Pod>::all(client.clone()), config));
     let mut listed = Vec::new();
-    while let Some(change) = changes.try_next().await.map_err(|error| format!("cannot watch pods: {}", with_causes(&error)))? {
+    while let Some(change) =
+        changes.try_next().await.map_err(|error| format!("cannot watch pods: {}", with_causes(&error)))?
+    {
         match change {
             watcher::Event::Init => listed.clear(),
             watcher::Event::InitApply(pod) => {
@@ -79,7 +81,9 @@ async fn watch_node(client: &Client, node_name: &str, feed: &Feed) -> Result<Inf
     let config = watcher::Config::default().fields(&format!("metadata.name={node_name}"));
     let mut changes = pin!(watcher(Api::<Node>::all(client.clone()), config));
     let mut is_found = false;
-    while let Some(change) = changes.try_next().await.map_err(|error| format!("cannot watch the Node: {}", with_causes(&error)))? {
+    while let Some(change) =
+        changes.try_next().await.map_err(|error| format!("cannot watch the Node: {}", with_causes(&error)))?
+    {
         match change {
             watcher::Event::InitApply(node) | watcher::Event::Apply(node) => {
                 is_found = true;

@@ -8,7 +8,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use numapod_node::{Assignment, ContainerAssignment, Event, KubeletReport};
 use numapod_podresources_proto::pod_resources_lister_client::PodResourcesListerClient;
-use numapod_podresources_proto::{AllocatableResourcesRequest, ContainerMemory, ListPodResourcesRequest, PodResources, TopologyInfo};
+use numapod_podresources_proto::{
+    AllocatableResourcesRequest, ContainerMemory, ListPodResourcesRequest, PodResources, TopologyInfo,
+};
 use numapod_topology::{CpuId, CpuSet, NodeId, NodeSet};
 use tokio::sync::{Notify, watch};
 
@@ -54,7 +56,8 @@ impl Poller<'_> {
                 Ok(KubeletAnswer { allocatable, list: client.list(ListPodResourcesRequest {}).await?.into_inner() })
             };
             let answer = tokio::time::timeout(TIMEOUT, ask).await.map_err(|elapsed| elapsed.to_string())?;
-            let answer = answer.map_err(|status: tonic::Status| format!("{:?}: {}", status.code(), status.message()))?;
+            let answer =
+                answer.map_err(|status: tonic::Status| format!("{:?}: {}", status.code(), status.message()))?;
             *failures = 0;
             self.feed.health.up(Source::PodResources);
             self.feed.send(Event::Kubelet(report(&answer, asked))).await;

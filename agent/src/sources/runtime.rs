@@ -57,8 +57,12 @@ impl Plugin for Hooks {
             EventKind::StopContainer => return Ok(()),
             EventKind::RunPodSandbox | EventKind::StartContainer => Phase::Starting,
             // The static policy sends updates too, which carry a cpuset and no size.
-            EventKind::UpdateContainer if container.as_ref().is_some_and(|it| it.cpu_shares.is_some()) => Phase::Resizing,
-            EventKind::PostStartContainer | EventKind::UpdateContainer | EventKind::PostUpdateContainer => Phase::Running,
+            EventKind::UpdateContainer if container.as_ref().is_some_and(|it| it.cpu_shares.is_some()) => {
+                Phase::Resizing
+            }
+            EventKind::PostStartContainer | EventKind::UpdateContainer | EventKind::PostUpdateContainer => {
+                Phase::Running
+            }
         };
         let awaits_decision = kind == EventKind::StartContainer && !is_static && self.feed.health.is_up(Source::Api);
         let written = self.submit(&pod, container.map(|container| seen(container, phase)), awaits_decision).await;
@@ -70,7 +74,12 @@ impl Plugin for Hooks {
 }
 
 impl Hooks {
-    async fn submit(&self, pod: &Pod, container: Option<RuntimeContainer>, awaits_decision: bool) -> oneshot::Receiver<Admission> {
+    async fn submit(
+        &self,
+        pod: &Pod,
+        container: Option<RuntimeContainer>,
+        awaits_decision: bool,
+    ) -> oneshot::Receiver<Admission> {
         let (reply, answer) = oneshot::channel();
         let hook = Hook { pod_uid: pod.uid.as_str().into(), container, awaits_decision, reply };
         let _stopping = self.feed.inbox.send(Message::Hook(hook)).await;

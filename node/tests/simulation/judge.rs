@@ -42,7 +42,9 @@ fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
 
 fn writes_succeed(snapshot: &Snapshot) -> bool {
     let is_trouble = |kind| matches!(kind, FindingKind::WriteFailed | FindingKind::Contested);
-    snapshot.mode == Mode::Enforce && snapshot.allocation.is_some() && !snapshot.findings.iter().any(|finding| is_trouble(finding.kind))
+    snapshot.mode == Mode::Enforce
+        && snapshot.allocation.is_some()
+        && !snapshot.findings.iter().any(|finding| is_trouble(finding.kind))
 }
 
 /// The running exclusive containers, with the CPUs meant for each.

@@ -80,11 +80,12 @@ impl Kernel {
             Setting::Mems(mems) if mems.is_empty() && self.cannot_clear => Setting::Mems(self.possible.1.clone()),
             setting => setting,
         };
-        let mut siblings = self.cgroups.iter().filter(|(other, _)| *other != id && self.parent(other) == self.parent(id));
+        let mut siblings =
+            self.cgroups.iter().filter(|(other, _)| *other != id && self.parent(other) == self.parent(id));
         match &setting {
             Setting::ExclusiveCpus(cpus) if siblings.any(|(_, state)| !state.cpus_exclusive.is_disjoint(cpus)) => {
-return Err("invalid argument".into());
-}
+                return Err("invalid argument".into());
+            }
             Setting::Partition(true) => {
                 let cpus = &self.cgroups[id].cpus_exclusive;
                 let mut ancestors = std::iter::successors(self.parent(id), |id| self.parent(id));
