@@ -127,16 +127,14 @@ impl Cluster {
         self.kubectl(&["patch", "pod", pod, "--subresource", "resize", "--patch", &patch]).map(drop)
     }
 
-    /// Asks for new sizes, given as container, resource and quantity. Each sets the request and the limit.
+    /// Asks for new sizes, as container, resource and quantity in the pod's order. Each sets request and limit.
     pub fn request_resize(&self, pod: &str, sizes: &[(&str, &str, &str)]) -> Result<()> {
-        let mut containers = json!({});
-        for &(container, resource, quantity) in sizes {
-            containers[container]["name"] = container.into();
-            for bound in ["requests", "limits"] {
-                containers[container]["resources"][bound][resource] = quantity.into();
-            }
+        // A strategic merge takes its order from the patch, and the API server refuses a resize that reorders.
+        let mut containers = Vec::new();
+        for same in sizes.chunk_by(|one, next| one.0 == next.0) {
+            let amounts = Value::from_iter(same.iter().map(|&(_, resource, quantity)| (resource, quantity)));
+            containers.push(json!({"name": same[0].0, "resources": {"requests": amounts, "limits": amounts}}));
         }
-        let containers = Vec::from_iter(containers.as_object().into_iter().flat_map(|by_name| by_name.values()));
         self.patch_size(pod, &json!({"containers": containers}))
     }
 

@@ -65,6 +65,8 @@ impl Manifest {
                 "containers": Vec::from_iter(containers.into_iter().map(|container| container.0)),
                 "terminationGracePeriodSeconds": 1,
                 "automountServiceAccountToken": false,
+                // Setting up a pod's network takes the emulated node seconds, and has no bearing on its cgroups.
+                "hostNetwork": true,
             },
         }))
     }

@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 
 /// Far above what anything takes on an idle host, so that a busy one only makes tests slower.
 const PATIENCE: Duration = Duration::from_secs(150);
-const PAUSE: Duration = Duration::from_millis(300);
+/// A check costs the emulated node time that it needs for the very thing awaited.
+const PAUSE: Duration = Duration::from_millis(800);
 
 /// Repeats `check` until it succeeds, and gives its last error if it never does.
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
