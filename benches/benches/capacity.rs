@@ -1,6 +1,4 @@
 //! Time and peak memory of the release binary's `numapod capacity`, on a large scripted cluster.
-//!
-//! The binary is `$NUMAPOD_BIN`, or else the one that `cargo build --release` leaves beside this benchmark.
 
 #[path = "capacity/objects.rs"]
 mod objects;
@@ -13,6 +11,7 @@ use std::{env, io};
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
+use numapod_benches::binary::release_binary;
 use numapod_tests::api_server::ApiServer;
 use serde_json::{Value, json};
 
@@ -61,12 +60,11 @@ fn bench(nodes: usize) -> Result<()> {
 
 /// Prints wall seconds, CPU seconds and peak MiB, with the report.
 fn measure(kubeconfig: PathBuf) -> Result<()> {
-    let built = env::current_exe()?.ancestors().nth(2).context("no target folder")?.join("numapod");
-    let binary = env::var_os("NUMAPOD_BIN").map_or(built, PathBuf::from);
+    let binary = release_binary()?;
     let mut command = Command::new(&binary);
     command.args(["capacity", "-o", "json", "--kubeconfig"]).arg(kubeconfig).stderr(Stdio::inherit());
     let start = Instant::now();
-    let output = command.output().with_context(|| format!("cannot run {}: try `make build`", binary.display()))?;
+    let output = command.output().with_context(|| format!("cannot run {}", binary.display()))?;
     let wall = start.elapsed().as_secs_f64();
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     let cpu = (usage.user_time() + usage.system_time()).num_milliseconds() as f64 / 1000.0;

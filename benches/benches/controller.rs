@@ -1,17 +1,15 @@
 //! Peak memory of the release binary's `numapod controller` while it resizes every pod of a scripted cluster, and the
 //! number of its queries to Prometheus.
-//!
-//! The binary is `$NUMAPOD_BIN`, or else the one that `cargo build --release` leaves beside this benchmark.
 
 #[path = "capacity/objects.rs"]
 mod objects;
 
-use std::path::PathBuf;
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
+use numapod_benches::binary::release_binary;
 use numapod_tests::api_server::{ApiServer, Verb};
 use numapod_tests::prometheus::Prometheus;
 use serde_json::{Value, json};
@@ -100,12 +98,11 @@ fn policy(index: usize) -> Value {
 }
 
 fn start(api: &ApiServer, prometheus: &Prometheus) -> Result<Controller> {
-    let built = env::current_exe()?.ancestors().nth(2).context("no target folder")?.join("numapod");
-    let binary = env::var_os("NUMAPOD_BIN").map_or(built, PathBuf::from);
+    let binary = release_binary()?;
     let mut command = Command::new(&binary);
     command.args(["controller", "--interval=2s", "--metrics-address=127.0.0.1:0", "--log-level=warn"]);
     command.arg("--prometheus-url").arg(prometheus.url()).arg("--kubeconfig").arg(api.kubeconfig());
-    command.spawn().map(Controller).with_context(|| format!("cannot run {}: try `make build`", binary.display()))
+    command.spawn().map(Controller).with_context(|| format!("cannot run {}", binary.display()))
 }
 
 /// Puts each resize that was sent in force. Returns how many the controller has seen so.

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use crate::Error;
 use crate::metrics::Metrics;
 use crate::policy::Policy;
+use crate::promql::without_stale;
 use crate::readings::{Answer, Readings, Unusable};
 use crate::text::clip;
 
@@ -93,7 +94,8 @@ impl Prometheus {
         }
         // A result carries the time of the query, not of its samples, so it is the lookback that keeps old ones out.
         let [lookback, timeout] = [max_age.unsigned_abs(), TIMEOUT].map(|it| format!("{}s", it.as_secs()));
-        let body = form([("query", query), ("lookback_delta", &lookback), ("timeout", &timeout)]);
+        let query = without_stale(query, max_age);
+        let body = form([("query", query.as_str()), ("lookback_delta", &lookback), ("timeout", &timeout)]);
         let request = request.body(body.into_bytes().into()).map_err(failed)?;
 
         let response = self.client.send(request).await.map_err(|error| failed(root_cause(&error)))?;

@@ -93,6 +93,20 @@ impl Scope<'_> {
     }
 }
 
+/// Prometheus before 2.43 ignores `lookback_delta`, so a bare selector is also made to drop its old samples itself.
+/// Any other expression has lost their times, and stays as it is.
+pub(crate) fn without_stale(query: &str, max_age: SignedDuration) -> String {
+    let query = query.trim();
+    let (name, matchers) = query.split_at(query.find('{').unwrap_or(query.len()));
+    let is_name = name.trim_end().chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | ':'));
+    if is_name && (matchers.is_empty() || matchers.ends_with('}')) {
+        // The line breaks end any comment.
+        format!("({query}\n) unless time() - timestamp({query}\n) > {}", max_age.as_secs())
+    } else {
+        query.to_owned()
+    }
+}
+
 /// Text that cannot end a PromQL string, whichever quotes surround it.
 fn escape(text: &str) -> String {
     let escaped = |byte: u8| match byte {
@@ -124,6 +138,16 @@ mod tests {
     fn a_value_cannot_leave_its_string() {
         let filled = scope("a\"'`\\\n$policy").fill(r#"q{namespace="$namespace"}"#).unwrap();
         assert_eq!(filled, r#"q{namespace="a\x22\x27\x60\x5c\x0a\x24policy"}"#);
+    }
+
+    #[test]
+    fn only_a_bare_selector_checks_the_age_of_its_samples() {
+        let asked = |query: &str| without_stale(query, SignedDuration::from_mins(1));
+        assert_eq!(asked("q{a='b'}\n"), "(q{a='b'}\n) unless time() - timestamp(q{a='b'}\n) > 60");
+        assert_eq!(asked("job:q"), "(job:q\n) unless time() - timestamp(job:q\n) > 60");
+        for query in ["sum by (pod) (q{a='b'})", "q{a='b'} offset 1d", "q offset 1d"] {
+            assert_eq!(asked(query), query);
+        }
     }
 
     #[test]

@@ -155,13 +155,18 @@ impl Case<'_> {
         readings.get(self.policy.oom_kills_query.as_ref()?, &self.record.name).ok()
     }
 
-    /// The size before the change, but for memory that is in force and has proved to be needed.
+    /// The size before the change, but for added memory that the pod may already have and has proved to need.
     fn way_back(&self, change: &Change, readings: &Readings) -> Size {
         let memory = Resource::Memory;
         let in_force = self.part.of(&self.pod.facts.applied);
-        let needed = self.was_oom_killed(change, readings)
+        // The status lags, most of all while a killed container restarts. Only a refusal shows that nothing was added.
+        let pending = self.pod.facts.pending_resize().map(|pending| pending.reason);
+        let is_granted = !matches!(pending, Some(PendingReason::Deferred | PendingReason::Infeasible))
+            && self.record.size.exceeds(&change.from, memory);
+        let was_killed = self.was_oom_killed(change, readings);
+        let needed = was_killed
             || self.memory_floor(readings).is_some_and(|floor| (change.from.memory_bytes.unwrap_or(0) as f64) < floor);
-        if needed && in_force.exceeds(&change.from, memory) {
+        if (was_killed && is_granted) || (needed && in_force.exceeds(&change.from, memory)) {
             change.from.taking(memory, &change.to)
         } else {
             change.from

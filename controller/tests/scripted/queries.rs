@@ -76,7 +76,7 @@ fn the_prefix_namespace_and_rotating_token_are_sent() {
     let _replica = stage.start_with(Options { prometheus, ..stage.options() });
     stage.until_change("Resize", "Sent");
     let query =
-        stage.prometheus.queries().into_iter().find(|query| query.text == r#"queue{namespace="shop"}"#).unwrap();
+        stage.prometheus.queries().into_iter().find(|query| query.text.contains(r#"queue{namespace="shop"}"#)).unwrap();
     assert_eq!((query.path.as_str(), query.url_parameters["tenant"].as_str()), ("/prom/api/v1/query", "shop"));
     assert_eq!(query.authorization.as_deref(), Some("Bearer first"));
     std::fs::write(&token, "second").unwrap();

@@ -147,6 +147,21 @@ fn an_oom_kill_never_rolls_back_to_less_memory() {
 }
 
 #[test]
+fn an_oom_kill_keeps_memory_that_the_status_does_not_show_yet() {
+    for (kubelet, memory_after) in [(None, 1280 * MI), (Some(PendingReason::Deferred), 1024 * MI)] {
+        let mut world = World::with_one_pod(json!({"signals": [signal("heap", "memory")]}));
+        let before = world.pods[0].facts.applied.clone();
+        world.kubelet = kubelet;
+        world.read("heap", HIGH);
+        world.run_until("ResizeSent");
+        world.pods[0].facts.applied = before;
+        world.pods[0].facts.containers[0].oom_killed_at = Some(world.now);
+        world.run(20);
+        assert_eq!((world.request(Memory), world.pause()), (memory_after, Some(PauseReason::OomKilled)));
+    }
+}
+
+#[test]
 fn a_guard_breached_beforehand_allows_growth_and_forbids_shrinking() {
     let mut world = World::with_one_pod(latency_guard());
     world.read("latency", Ok(2.0));
