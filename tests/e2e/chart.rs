@@ -50,6 +50,7 @@ fn the_agent_may_change_only_its_condition_on_its_own_node() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_examples_get_what_their_comments_say() -> Result<()> {
     scenario(|lab| {
         lab.arrange(&enforce(), &[])?;

@@ -61,6 +61,7 @@ fn policies() -> [Value; 5] {
 }
 
 #[test]
+#[ignore = "slow"]
 fn resizes_pods_from_their_load() -> Result<()> {
     scenario(|lab| {
         let prometheus = set_up(lab)?;

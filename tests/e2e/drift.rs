@@ -159,6 +159,7 @@ fn a_foreign_write_to_each_file_is_reported_and_repaired() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn later_pods_of_every_class_start_off_pinned_cpus_resize_and_end_with_no_finding() -> Result<()> {
     beside_db(&[], |lab, db| {
         live_without_findings(lab, &[("new-guaranteed", "700m"), ("new-pinned", "3")], |pods| {

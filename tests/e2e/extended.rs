@@ -1,4 +1,4 @@
-//! Slower and rarer cases. They are ignored unless asked for, as `tests/lab/e2e-full` does.
+//! Rarer cases.
 
 use anyhow::{Context, Result, ensure};
 use numapod_tests::lab::{Container, Manifest, eventually, repository, scenario};

@@ -101,6 +101,7 @@ fn a_second_agent_refuses_to_act() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn changes_while_the_agent_is_down_are_put_right() -> Result<()> {
     beside_db(&[], |lab, db| {
         lab.stop_agent()?;
@@ -127,16 +128,19 @@ fn changes_while_the_agent_is_down_are_put_right() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn containerd_restarts() -> Result<()> {
     restart_service("containerd", "nri")
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_kubelet_restarts() -> Result<()> {
     restart_service("kubelet", "pod_resources")
 }
 
 #[test]
+#[ignore = "slow"]
 fn without_the_api_server_pods_start_and_health_says_what_is_down() -> Result<()> {
     beside_db(&[], |lab, db| {
         carry_on_without_the_api(lab, db, "stop", || {

@@ -1,5 +1,6 @@
 //! numapod on the lab's real kubelet, containerd, systemd and kernel. See `docs/testing.md`.
 //!
+//! Those marked slow do not fit in CI's time, and run in `tests/lab/e2e-full`.
 //! Any test can run alone or in any order. They run by name, though, and the names are chosen so that neighbours
 //! want the same pods and settings: a pod takes many seconds to start, and a change of kubelet policy far more.
 

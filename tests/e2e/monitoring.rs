@@ -58,7 +58,10 @@ fn commands_on_the_node_show_the_kernels_cpus() -> Result<()> {
         succeeding("topology")?;
         // The lab reserves half a core, which is worth a warning.
         let (status, report) = lab.numapod("doctor")?;
-        ensure!(status != 2 && report.contains("NRI") && report.contains("core"), "exit {status}:\n{report}");
+        ensure!(
+            status != 2 && report.contains("ok    nri") && report.contains("less than a whole core"),
+            "exit {status}:\n{report}"
+        );
         Ok(())
     })
 }

@@ -72,6 +72,7 @@ fn cpus_stay_in_the_pod_while_its_containers_change_roles() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn fractional_and_whole_sizes_move_a_pod_off_and_onto_the_node_pool() -> Result<()> {
     beside_db(&[], |lab, db| {
         lab.resize("guaranteed", &[("app", "cpu", "1")])?;
@@ -86,12 +87,20 @@ fn fractional_and_whole_sizes_move_a_pod_off_and_onto_the_node_pool() -> Result<
 }
 
 #[test]
+#[ignore = "slow"]
 fn half_done_resizes_can_be_replaced_or_undone() -> Result<()> {
     beside_db(&[], |lab, db| {
-        lab.request_resize("db", &[("app", "cpu", "6")])?;
-        let replaced = db.resize(lab, 4)?;
-        lab.request_resize("db", &[("app", "cpu", "6")])?;
-        replaced.resize(lab, 3)?;
+        // On the way to 6 CPUs the pool may change its CPU, so that `app` gets whole cores.
+        let by_way_of_six = |cpus: usize| {
+            lab.request_resize("db", &[("app", "cpu", "6")])?;
+            lab.resize("db", &[("app", "cpu", &cpus.to_string())])?;
+            Db::wait(lab, cpus)
+        };
+        let (replaced, undone) = (by_way_of_six(4)?, by_way_of_six(4)?);
+        let restored = undone.resize(lab, 3)?;
+        for (before, after) in [(db, &replaced), (&replaced, &undone), (&undone, &restored)] {
+            ensure!((&before.app | &after.app).len() <= 6, "{before:?} and {after:?} are no subsets of one slice of 6");
+        }
         await_no_findings(lab)
     })
 }
@@ -110,6 +119,7 @@ fn restarting() -> Manifest {
 }
 
 #[test]
+#[ignore = "slow"]
 fn memory_shrinks_past_page_cache_and_bound_memory_grows_onto_a_second_node() -> Result<()> {
     beside_db(&[store()], |lab, _| {
         lab.until("the cache is full", |view| read_file(lab, view, "store", "app", "/full"))?;
@@ -137,6 +147,7 @@ fn memory_shrinks_past_page_cache_and_bound_memory_grows_onto_a_second_node() ->
 }
 
 #[test]
+#[ignore = "slow"]
 fn restart_container_begins_on_the_new_size_and_a_native_sidecar_resizes_in_place() -> Result<()> {
     beside_db(&[restarting()], |lab, _| {
         let read = |view: &View, count| {
@@ -159,6 +170,7 @@ fn restart_container_begins_on_the_new_size_and_a_native_sidecar_resizes_in_plac
 }
 
 #[test]
+#[ignore = "slow"]
 fn short_pods_keep_their_cpus_and_grow_when_room_appears() -> Result<()> {
     let on_one_node = |name, cpu| single(name, cpu).asking("alignment", "single-node");
     // `large` cannot join `db` on a node, so `small` lands beside one of the two, with room for 4 CPUs at most.

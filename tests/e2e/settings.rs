@@ -16,6 +16,7 @@ fn partitions() -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_upgrade_moves_no_pinned_pod() -> Result<()> {
     beside_db(&[], |lab, db| {
         let old = lab.agent_pod()?;
@@ -27,6 +28,7 @@ fn an_upgrade_moves_no_pinned_pod() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn audit_mode_reports_foreign_writes_and_leaves_them() -> Result<()> {
     beside_db(&[], |lab, db| {
         lab.install(&json!({"mode": "audit"}))?;
@@ -47,6 +49,7 @@ fn audit_mode_reports_foreign_writes_and_leaves_them() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn no_nri_socket_means_pinning_just_after_the_start() -> Result<()> {
     scenario(|lab| {
         lab.arrange(&json!({"host": {"nriSocket": "/var/run/nri/absent.sock"}}), &db_and([]))?;
@@ -60,6 +63,7 @@ fn no_nri_socket_means_pinning_just_after_the_start() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn partitions_keep_out_the_host_and_pods_that_start_with_no_agent() -> Result<()> {
     scenario(|lab| {
         lab.arrange(&partitions(), &db_and([]))?;
@@ -128,6 +132,7 @@ fn ensure_no_trace(lab: &Lab, view: &View) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn release_then_uninstall_leaves_a_node_that_never_had_numapod() -> Result<()> {
     scenario(|lab| {
         lab.arrange(&partitions(), &db_and([]))?;

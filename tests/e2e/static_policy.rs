@@ -17,6 +17,7 @@ fn arrange(lab: &Lab, values: &Value) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn foreign_writes_are_left_under_audit_and_repaired_to_the_kubelets_cpus_under_enforce() -> Result<()> {
     scenario(|lab| {
         arrange(lab, &json!({"mode": "audit"}))?;
@@ -40,6 +41,7 @@ fn foreign_writes_are_left_under_audit_and_repaired_to_the_kubelets_cpus_under_e
 }
 
 #[test]
+#[ignore = "slow"]
 fn nothing_is_placed_and_pods_start_resize_and_end_with_no_finding() -> Result<()> {
     scenario(|lab| {
         arrange(lab, &enforce())?;
