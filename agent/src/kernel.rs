@@ -1,10 +1,11 @@
 //! The owner's hands: reads and writes of the cgroup tree and of sysfs, as events for the node. Every call blocks.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use numapod_cgroupv2::{CgroupId, Driver, Error, Options, QosClass, Tree, Watcher, WriteError, Writer};
+use numapod_cgroupv2::{CgroupId, CgroupState, Driver, Error, Options, QosClass, Tree, Watcher, WriteError, Writer};
 use numapod_node::{Event, Probe, Write, WriteOutcome};
 use numapod_topology::read_free_memory;
 
@@ -48,10 +49,31 @@ impl Kernel {
         }
     }
 
-    pub(crate) fn scan(&self) -> Option<Event> {
-        let cgroups = self.reported(self.tree.scan())?;
+    /// Reads every cgroup, and holds only one pod's at a time. False if it could not get through.
+    pub(crate) fn scan(&self, mut apply: impl FnMut(Event)) -> bool {
+        let mut found = HashSet::new();
+        let mut pod: Vec<(CgroupId, CgroupState)> = Vec::new();
+        let mut finish = |pod: Vec<(CgroupId, CgroupState)>| {
+            let uid = pod.first()?.0.pod_uid()?.clone();
+            found.insert(uid.clone());
+            Some(Event::PodCgroups(uid, pod))
+        };
+        let scanned = self.tree.scan_each(|id, state| {
+            if !matches!(id, CgroupId::Container(..)) {
+                finish(std::mem::take(&mut pod)).map(&mut apply);
+            }
+            match id.pod_uid() {
+                Some(_) => pod.push((id, state)),
+                None => apply(Event::TopCgroup(id, Box::new(state))),
+            }
+        });
+        if self.reported(scanned).is_none() {
+            return false;
+        }
+        finish(pod).map(&mut apply);
+        apply(Event::Scanned(found));
         self.health.up(Source::Cgroups);
-        Some(Event::Scanned(cgroups))
+        true
     }
 
     pub(crate) fn read_pod(&self, uid: Arc<str>) -> Option<Event> {

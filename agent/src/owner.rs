@@ -22,7 +22,7 @@ use crate::sources::Feed;
 
 const CHORE_INTERVAL: Duration = Duration::from_secs(2);
 const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
-const PUBLISH_INTERVAL: Duration = Duration::from_millis(100);
+const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);
 /// A long list of writes is broken off after this long, and made anew from the latest events.
 const WRITE_SLICE: Duration = Duration::from_millis(250);
 
@@ -185,9 +185,9 @@ impl Owner {
         let mut events = Vec::new();
         if scan {
             self.next_audit = Instant::now() + AUDIT_INTERVAL - CHORE_INTERVAL / 2;
-            events.extend(kernel.scan());
+            self.backlog.undecided = true;
         }
-        if events.is_empty() {
+        if !scan || !kernel.scan(|event| self.node.apply(event, self.clock.now())) {
             events.extend(top.then(|| kernel.read_top()).into_iter().flatten());
             events.extend(pods.into_iter().filter_map(|uid| kernel.read_pod(uid)));
         }

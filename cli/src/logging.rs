@@ -15,7 +15,8 @@ impl Logging {
     pub(crate) fn start(&self) {
         // numapod words each failure of a library itself, once.
         let targets = Targets::new().with_target("numapod", self.log_level);
-        let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_writer(std::io::stderr);
+        let lines =
+            tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_writer(std::io::stderr);
         tracing_subscriber::registry().with(lines).with(targets).init();
     }
 }

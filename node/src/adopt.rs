@@ -92,7 +92,10 @@ fn holding(pod: &Pod, shared: Option<&CpuSet>, all: &CpuSet) -> Option<(Demand, 
         (Some(cpus), None, Some(wanted)) if cpus.len() <= wanted.cpus() as usize => cpus.clone(),
         _ => CpuSet::new(),
     };
-    let pod_set = beyond_pool(own.confined_to(all));
+    // The set of the only placed pod is every CPU, and so unset, when some of it runs on the whole node pool.
+    let is_only_pod = pod.containers.iter().any(|container| container.cgroup.confined_to(all).is_some())
+        && shared.zip(wanted.as_ref()).is_some_and(|(shared, wanted)| (all - shared).count() == wanted.cpus());
+    let pod_set = beyond_pool(own.confined_to(all).or(is_only_pod.then_some(all)));
     // A container's file may still name CPUs that its pod has left, and that it therefore cannot reach.
     let bounds = if pod_set.is_empty() { all.clone() } else { pod_set.clone() };
     let mut found = Found { cpus: pod_set, ..Found::default() };
@@ -108,6 +111,15 @@ fn holding(pod: &Pod, shared: Option<&CpuSet>, all: &CpuSet) -> Option<(Demand, 
             found.pool |= &cpus;
         }
         found.cpus |= &cpus;
+    }
+    // A container that the status does not list yet is known by the size of its set.
+    for container in pod.containers.iter().filter(|container| container.name.is_none()) {
+        let cpus = &beyond_pool(container.cgroup.confined_to(all)) & &bounds;
+        let mut slices = wanted.iter().flat_map(|wanted| &wanted.exclusive);
+        if let Some((name, _)) = slices.find(|(name, count)| *count == cpus.count() && !found.slices.contains_key(name))
+        {
+            found.slices.insert(name.clone(), cpus);
+        }
     }
     let demand = match wanted {
         _ if found.cpus.is_empty() => return None,

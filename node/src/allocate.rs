@@ -22,6 +22,13 @@ impl Node {
     pub(crate) fn allocate(&mut self) -> bool {
         self.release_ended();
         let Some(reserved) = self.fit_machine() else { return false };
+        let is_outdated = |allocator: &Allocator| {
+            !Arc::ptr_eq(allocator.machine(), &self.machine)
+                || (!self.kubelet.is_static() && allocator.reserved() != &reserved)
+        };
+        if self.allocator.as_ref().is_none_or(is_outdated) {
+            self.review_all();
+        }
         let mut allocator = match self.allocator.take() {
             Some(allocator) if !self.kubelet.is_static() || Arc::ptr_eq(allocator.machine(), &self.machine) => {
                 allocator
@@ -50,7 +57,12 @@ impl Node {
         }
         let named = self.settings.reserved_cpus.as_ref().map(|cpus| cpus & &usable).filter(|cpus| !cpus.is_empty());
         let kept_back = resources.capacity.cpu_millis.saturating_sub(resources.allocatable.cpu_millis).div_ceil(1000);
-        Some(named.unwrap_or_else(|| default_reserved(&self.machine, u32::try_from(kept_back).unwrap_or(1).max(1))))
+        // Chosen once: a choice made anew when a reserved CPU goes offline would fall on some pod's CPU.
+        let count = u32::try_from(kept_back).unwrap_or(1).max(1);
+        if self.default_reserved.count() != count || self.default_reserved.is_disjoint(&usable) {
+            self.default_reserved = default_reserved(&self.machine, count);
+        }
+        Some(named.unwrap_or_else(|| &self.default_reserved & &usable))
     }
 
     fn release_ended(&mut self) {
@@ -96,11 +108,13 @@ impl Node {
             if claim.is_none() && awaits && first_seen.is_some_and(|seen| !self.clock.passed(seen, ASSIGNMENT_WAIT)) {
                 continue;
             }
-            pod.stale = false;
+            (pod.stale, pod.is_quiet) = (false, false);
             match demand(pod, claim) {
                 _ if pod.origin == Origin::Orphan => {}
                 Some(demand) if claim.is_some() => drop(allocator.request(&uid, demand, rank(pod))),
                 Some(demand) if !pod.is_ending() && !pod.is_over() => arrivals.push((rank(pod), uid, demand)),
+                // A resize to no exclusive CPUs gives them up only once it has settled, like any other.
+                None if !pod.held.is_empty() && pod.is_resizing() && !pod.is_over() => pod.stale = true,
                 _ => {
                     allocator.release(&uid);
                     pod.origin = Origin::Planned;
@@ -108,12 +122,14 @@ impl Node {
             }
         }
         self.settle(allocator);
-        allocator.retry();
+        for uid in allocator.retry() {
+            self.pods.get_mut(uid.as_str()).into_iter().for_each(|pod| pod.is_quiet = false);
+        }
         arrivals.sort_by_key(|(rank, ..)| (Reverse(rank.priority), rank.since));
         for (rank, uid, demand) in arrivals {
             allocator.request(&uid, demand, rank);
         }
-        for (uid, pod) in &mut self.pods {
+        for (uid, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.is_quiet) {
             bind(pod, allocator.claim(uid), self.settings.mode);
         }
     }
@@ -125,11 +141,10 @@ impl Node {
             let is_off = pod.cgroup.as_ref().is_some_and(|own| {
                 own.reach(all).is_disjoint(&claim.draining) && own.state.cpus_exclusive.is_disjoint(&claim.draining)
             });
-            let is_resizing =
-                pod.spec.as_ref().is_some_and(|spec| spec.sizes.in_flight || spec.size() != &spec.facts.admitted);
-            !is_resizing && (is_off || !self.places() || pod.origin == Origin::Orphan)
+            !pod.is_resizing() && (is_off || !self.places() || pod.origin == Origin::Orphan)
         };
-        let settled: Vec<&Arc<str>> = self.pods.iter().filter(is_settled).map(|(uid, _)| uid).collect();
+        let settled: Vec<&Arc<str>> =
+            self.pods.iter().filter(|(_, pod)| !pod.is_quiet).filter(is_settled).map(|(uid, _)| uid).collect();
         for uid in settled {
             allocator.settle(uid);
         }
@@ -144,7 +159,7 @@ pub(crate) fn demand(pod: &Pod, claim: Option<&Claim>) -> Option<Demand> {
         demand.memory_nodes = assignment.all_mems();
     }
     let fullest = || pod.pages.iter().filter(|&(_, &bytes)| bytes > 0).max_by_key(|&(_, &bytes)| bytes);
-    demand.near = match claim {
+    demand.near = match claim.filter(|claim| claim.placement.is_some()) {
         Some(claim) => claim.demand.near.clone(),
         None => fullest().map(|(&node, _)| node).into_iter().collect(),
     };

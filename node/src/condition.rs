@@ -19,6 +19,8 @@ const REWORD: SignedDuration = SignedDuration::from_secs(60);
 /// What a pod has been told.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Told {
+    /// The pod shows all that its last review found.
+    pub is_current: bool,
     sent: Option<(Option<PlacedCondition>, Timestamp)>,
     shape: Option<Shape>,
     warnings: Vec<String>,
@@ -32,8 +34,9 @@ struct Shape {
 }
 
 enum Wanted {
-    /// Nothing is certain yet, or what the pod has is right.
     Unchanged,
+    /// Its CPUs are chosen, and not in force yet.
+    Later,
     Absent,
     Present(ConditionReason, String),
 }
@@ -48,10 +51,10 @@ impl Node {
             Some(claim) => of_claim(pod, claim, &self.machine, self.is_applied(pod, &exposed)),
             None => of_unclaimed(pod),
         };
-        let wanted: Vec<Wanted> = self.pods.iter().map(decide).collect();
-        for ((uid, pod), wanted) in self.pods.iter_mut().zip(wanted) {
+        let wanted: Vec<Wanted> = self.pods.iter().filter(|(_, pod)| !pod.told.is_current).map(decide).collect();
+        for ((uid, pod), wanted) in self.pods.iter_mut().filter(|(_, pod)| !pod.told.is_current).zip(wanted) {
             let Some(spec) = pod.spec.as_ref().filter(|_| !pod.deleted) else { continue };
-            pod.told.set_condition(&spec.facts, wanted, &mut self.clock, &mut self.outbox);
+            pod.told.is_current = pod.told.set_condition(&spec.facts, wanted, &mut self.clock, &mut self.outbox);
             if places && !pod.is_ending() {
                 pod.told.warn(&spec.facts, &spec.intent.warnings, &mut self.outbox);
                 pod.told.reshape(&spec.facts, allocator.claim(uid), &mut self.outbox);
@@ -79,7 +82,7 @@ fn of_claim(pod: &Pod, claim: &Claim, machine: &Machine, is_applied: bool) -> Wa
     // An adopted placement has lost its first reason, which the pod still shows.
     let current = pod.facts().and_then(|facts| facts.condition.as_ref());
     let is_current = |current: &PlacedCondition| current.reason == reason && current.message.starts_with(&summary);
-    if reason == ConditionReason::Placed && current.is_some_and(is_current) {
+    if is_applied && reason == ConditionReason::Placed && current.is_some_and(is_current) {
         return Wanted::Unchanged;
     }
     if is_applied {
@@ -91,7 +94,7 @@ fn of_claim(pod: &Pod, claim: &Claim, machine: &Machine, is_applied: bool) -> Wa
             let message = format!("CPUs {} are chosen, but are not in force: {}", placement.cpus, failure.error);
             Wanted::Present(ConditionReason::Waiting, message)
         }
-        None => Wanted::Unchanged,
+        None => Wanted::Later,
     }
 }
 
@@ -110,14 +113,16 @@ fn summarize(placement: &Placement, machine: &Machine, bound: Option<&NodeSet>) 
 }
 
 impl Told {
-    fn set_condition(&mut self, facts: &PodFacts, wanted: Wanted, clock: &mut Clock, outbox: &mut Vec<Effect>) {
+    /// True if the pod has the wanted condition already.
+    fn set_condition(&mut self, facts: &PodFacts, wanted: Wanted, clock: &mut Clock, outbox: &mut Vec<Effect>) -> bool {
         let wanted = match wanted {
-            Wanted::Unchanged => return,
+            Wanted::Unchanged => return true,
+            Wanted::Later => return false,
             Wanted::Absent => None,
             Wanted::Present(reason, message) => Some(PlacedCondition { reason, message }),
         };
         if wanted == facts.condition {
-            return;
+            return true;
         }
         let reason = |condition: &Option<PlacedCondition>| condition.as_ref().map(|condition| condition.reason);
         let is_placed = |condition| reason(condition) == Some(ConditionReason::Placed);
@@ -126,7 +131,7 @@ impl Told {
         if let Some((sent, at)) = self.sent.as_ref().filter(|_| !is_news)
             && !clock.passed(*at, if *sent == wanted { RESEND } else { REWORD })
         {
-            return;
+            return false;
         }
         if let Some(condition) = wanted.as_ref().filter(|_| is_news) {
             let severity = if is_placed(&wanted) { Severity::Normal } else { Severity::Warning };
@@ -135,6 +140,8 @@ impl Told {
         let transition = facts.condition.is_none() || is_placed(&facts.condition) != is_placed(&wanted);
         outbox.push(Effect::SetCondition { pod: PodRef::of(facts), condition: wanted.clone(), transition });
         self.sent = Some((wanted, clock.now));
+        clock.passed(clock.now, RESEND);
+        false
     }
 
     fn warn(&mut self, facts: &PodFacts, warnings: &[String], outbox: &mut Vec<Effect>) {

@@ -63,6 +63,10 @@ impl Deviations {
         self.open.iter()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.open.is_empty() && self.ineffective.is_empty()
+    }
+
     pub(crate) fn get(&self, file: File) -> Option<&Deviation> {
         self.open.iter().find(|deviation| deviation.expected.file() == file)
     }
@@ -96,7 +100,8 @@ impl Deviations {
                 other => Deviation {
                     expected,
                     since: clock.now,
-                    is_drift: is_drift || other.is_some_and(|other| other.is_drift && !other.written),
+                    is_drift: is_drift
+                        || other.is_some_and(|other| other.is_drift && !other.written && file != File::CpuMax),
                     is_ours: false,
                     is_due: false,
                     is_shown: false,
@@ -132,13 +137,19 @@ impl Deviations {
             return false;
         };
         deviation.written = true;
-        if !deviation.is_drift {
+        // The kubelet's own quota coming back is no repair, but it can be a fight.
+        let is_repair = deviation.is_drift;
+        if !is_repair && !matches!(setting, Setting::CpuMax(CpuMax { quota_us: None, .. })) {
             return false;
         }
         let earlier = self.fights.iter().position(|fight| fight.repaired_to.file() == setting.file());
         let repairs = earlier.map_or(0, |at| self.fights.swap_remove(at).repairs).saturating_add(1);
         self.fights.push(Fight { repaired_to: setting.clone(), repairs, last: now });
-        true
+        is_repair
+    }
+
+    pub(crate) fn end_fight(&mut self, file: File) {
+        self.fights.retain(|fight| fight.repaired_to.file() != file);
     }
 
     /// How long repairs of this file now wait, if it is being fought over.

@@ -1,6 +1,6 @@
 //! What goes into the node, and what comes out of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -26,8 +26,8 @@ pub enum Event {
     Kubelet(KubeletReport),
     /// The runtime's word on a container. It counts only once the container's cgroup has been seen.
     Container(RuntimeContainer),
-    /// Every cgroup there is.
-    Scanned(Vec<(CgroupId, CgroupState)>),
+    /// Every cgroup has just been reported, and these are all the pods that have one.
+    Scanned(HashSet<Arc<str>>),
     /// Every cgroup of one pod; none when it is gone.
     PodCgroups(Arc<str>, Vec<(CgroupId, CgroupState)>),
     /// One cgroup that is no pod's.

@@ -31,7 +31,8 @@ impl Node {
     }
 
     pub(crate) fn watch_intruders(&mut self) {
-        let intruding: Vec<bool> = self.pods.values().map(|pod| !self.intrusions(pod).is_empty()).collect();
+        let intruding: Vec<bool> =
+            self.pods.values().map(|pod| !pod.is_quiet && !self.intrusions(pod).is_empty()).collect();
         let grace = self.intruder_grace();
         for (pod, is_intruding) in self.pods.values_mut().zip(intruding) {
             pod.intruding_since = is_intruding.then(|| pod.intruding_since.unwrap_or(self.clock.now));

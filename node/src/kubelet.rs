@@ -8,6 +8,8 @@ use crate::snapshot::KubeletPolicy;
 
 /// A restarting kubelet serves PodResources before its CPU Manager has started, and then looks like policy `none`.
 const POLICY_DOUBT: SignedDuration = SignedDuration::from_secs(30);
+/// Answers further apart than this may come from two starts of the kubelet.
+const ANSWER_GAP: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(Clone, Debug, Default)]
 pub struct KubeletReport {
@@ -64,16 +66,21 @@ pub(crate) struct Kubelet {
     pub asked: Option<Timestamp>,
     /// When a pod's assignment last changed.
     pub last_assigned: Option<Timestamp>,
-    doubted_since: Option<Timestamp>,
+    /// The first and the latest of a run of answers that may be those of a kubelet which is starting.
+    doubted: Option<(Timestamp, Timestamp)>,
 }
 
 impl Kubelet {
     /// Takes in the node-wide part of a report, and tells whether it is to be believed.
-    pub(crate) fn accept(&mut self, report: &KubeletReport, clock: &Clock) -> bool {
+    /// `looks_static` is what the cgroups suggest, and counts until there has been an answer.
+    pub(crate) fn accept(&mut self, report: &KubeletReport, looks_static: bool, clock: &Clock) -> bool {
         let policy = if report.allocatable_cpus.is_empty() { KubeletPolicy::None } else { KubeletPolicy::Static };
-        let lost_cpus = self.is_static() && policy == KubeletPolicy::None;
+        let was_static = if self.policy.is_some() { self.is_static() } else { looks_static };
+        let lost_cpus = was_static && policy == KubeletPolicy::None;
         if lost_cpus || (self.manages_memory && !report.manages_memory) {
-            let since = *self.doubted_since.get_or_insert(clock.now);
+            let unbroken = self.doubted.filter(|&(_, latest)| !clock.is_stale(Some(latest), ANSWER_GAP));
+            let since = unbroken.map_or(clock.now, |(since, _)| since);
+            self.doubted = Some((since, clock.now));
             if !clock.is_stale(Some(since), POLICY_DOUBT) {
                 return false;
             }
@@ -84,7 +91,7 @@ impl Kubelet {
             manages_memory: report.manages_memory,
             asked: Some(report.asked),
             last_assigned: self.last_assigned,
-            doubted_since: None,
+            doubted: None,
         };
         true
     }

@@ -42,7 +42,7 @@ impl Sizes {
 }
 
 /// Settings of the kubelet and the runtime that no API tells, learned from the cgroups that they made.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Habits {
     saw_quota: bool,
     saw_limit_without_quota: bool,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use numapod_planner::{Allocator, Violation};
 use numapod_podspec::{Counting, Resources};
-use numapod_topology::{FreeMemory, Machine, NodeId};
+use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId};
 
 use crate::cgroup::Top;
 use crate::clock::Clock;
@@ -30,6 +30,7 @@ pub struct Node {
     /// Less the CPUs that the kubelet's root cgroup keeps from all pods.
     pub(crate) machine: Arc<Machine>,
     pub(crate) resources: Option<NodeResources>,
+    pub(crate) default_reserved: CpuSet,
     pub(crate) free_memory: BTreeMap<NodeId, FreeMemory>,
     pub(crate) free_memory_read: Option<Timestamp>,
     pub(crate) kubelet: Kubelet,
@@ -74,6 +75,7 @@ impl Node {
             detected: machine.clone(),
             machine,
             resources: None,
+            default_reserved: CpuSet::new(),
             free_memory: BTreeMap::new(),
             free_memory_read: None,
             kubelet: Kubelet::default(),
@@ -143,6 +145,11 @@ impl Node {
             Some(_) => Admission::Refuse("its CPUs are chosen, but their cgroups could not be written yet".into()),
             None => Admission::Refuse(spec.intent.near_miss.clone().unwrap_or_else(|| spec.intent.reason.clone())),
         }
+    }
+
+    /// Something has changed that any pod's promise or findings may depend on.
+    pub(crate) fn review_all(&mut self) {
+        self.pods.values_mut().for_each(|pod| pod.is_quiet = false);
     }
 
     /// Whether numapod's own placements are to be put in force.

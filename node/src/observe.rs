@@ -1,6 +1,6 @@
 //! Records events, and names the reads that the next decision needs. Nothing is decided here.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -21,6 +21,9 @@ const PAGES_AGE: SignedDuration = SignedDuration::from_secs(30);
 impl Node {
     pub fn apply(&mut self, event: Event, now: Timestamp) {
         self.clock.now = now;
+        if matches!(event, Event::ApiConnected(_) | Event::Kubelet(_)) {
+            self.review_all();
+        }
         match event {
             Event::Machine(machine) => self.detected = machine,
             Event::NodeResources(resources) => self.resources = Some(resources),
@@ -38,7 +41,7 @@ impl Node {
                     pod.set_container(container, &self.settings.rules, now);
                 }
             }
-            Event::Scanned(cgroups) => self.observe_scan(cgroups),
+            Event::Scanned(found) => self.observe_scan(&found),
             Event::PodCgroups(uid, cgroups) => self.pods.entry(uid).or_default().set_cgroups(cgroups, now),
             Event::TopCgroup(id, state) => self.observe_top(id, *state),
             Event::Wrote(write, outcome) => self.observe_write(&write, outcome),
@@ -50,7 +53,7 @@ impl Node {
             }
             Event::Pages(uid, pages) => {
                 if let Some(pod) = self.pods.get_mut(&uid) {
-                    pod.pages = pages;
+                    (pod.pages, pod.stale) = (pages, true);
                 }
             }
             Event::Memory(id, usage) => self.observe_memory(&id, usage),
@@ -105,14 +108,14 @@ impl Node {
 
     fn mark_deleted(&mut self, is_gone: impl Fn(&str) -> bool) {
         for pod in self.pods.values_mut().filter(|pod| pod.facts().is_some_and(|facts| is_gone(&facts.uid))) {
-            pod.deleted = true;
+            (pod.deleted, pod.is_quiet) = (true, false);
             pod.resizes.abandon(&mut self.counters);
         }
     }
 
     fn observe_kubelet(&mut self, report: KubeletReport) {
         let before = (self.kubelet.policy, self.kubelet.allocatable_cpus.clone());
-        if !self.kubelet.accept(&report, &self.clock) {
+        if !self.scanned || !self.kubelet.accept(&report, self.looks_static(), &self.clock) {
             return;
         }
         let mut changed = false;
@@ -138,26 +141,29 @@ impl Node {
         }
     }
 
-    fn observe_scan(&mut self, cgroups: Vec<(CgroupId, CgroupState)>) {
-        let mut by_pod: BTreeMap<Arc<str>, Vec<_>> = BTreeMap::new();
-        for (id, state) in cgroups {
-            match id.pod_uid() {
-                Some(uid) => by_pod.entry(uid.clone()).or_default().push((id, state)),
-                None => self.observe_top(id, state),
-            }
+    /// The static policy gives containers cpusets and never their QoS cgroups, while numapod begins with those.
+    fn looks_static(&self) -> bool {
+        let mut containers = self.pods.values().filter(|pod| pod.class().is_some()).flat_map(|pod| &pod.containers);
+        self.top.best_effort.as_ref().is_some_and(|qos| qos.state.cpus.is_empty())
+            && containers.any(|container| !container.cgroup.state.cpus.is_empty())
+    }
+
+    fn observe_scan(&mut self, found: &HashSet<Arc<str>>) {
+        for (_, pod) in self.pods.iter_mut().filter(|(uid, _)| !found.contains(*uid)) {
+            pod.set_cgroups(Vec::new(), self.clock.now);
         }
-        for (uid, pod) in &mut self.pods {
-            pod.set_cgroups(by_pod.remove(uid).unwrap_or_default(), self.clock.now);
+        // An answer that came before the cgroups were known could not be judged.
+        if !std::mem::replace(&mut self.scanned, true) {
+            Self::refresh_pod_resources(&mut self.outbox);
         }
-        for (uid, cgroups) in by_pod {
-            self.pods.entry(uid).or_default().set_cgroups(cgroups, self.clock.now);
-        }
-        self.scanned = true;
     }
 
     fn observe_top(&mut self, id: CgroupId, state: CgroupState) {
-        if let Some(slot) = self.top.slot(&id) {
-            observe_slot(slot, id, state, self.clock.now);
+        let Some(slot) = self.top.slot(&id) else { return };
+        let is_changed = slot.as_ref().is_none_or(|cgroup| cgroup.state != state);
+        observe_slot(slot, id, state, self.clock.now);
+        if is_changed {
+            self.review_all();
         }
     }
 

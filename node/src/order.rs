@@ -42,12 +42,17 @@ struct PodTargets<'a> {
 impl<'a> PodTargets<'a> {
     fn new(pod: &'a Pod) -> Option<Self> {
         let own = pod.cgroup.as_ref().and_then(|own| Target::new(own, false));
+        let wants_devices = pod.facts().is_some_and(|facts| facts.wants_devices);
         let containers: Vec<_> = pod
             .containers
             .iter()
-            .filter_map(|container| Target::new(&container.cgroup, container.has_devices))
+            .filter_map(|container| Target::new(&container.cgroup, container.has_devices.unwrap_or(wants_devices)))
             .collect();
         (own.is_some() || !containers.is_empty()).then_some(Self { held: &pod.held, own, containers })
+    }
+
+    fn ends_partition(&self) -> bool {
+        self.own.as_ref().is_some_and(|own| own.expected(File::Partition) == Some(&Setting::Partition(false)))
     }
 }
 
@@ -61,13 +66,25 @@ impl Node {
     pub(crate) fn ordered_writes(&self) -> Vec<Write> {
         let [mut root, mut burstable, mut best_effort] = [&self.top.root, &self.top.burstable, &self.top.best_effort]
             .map(|cgroup| cgroup.as_ref().and_then(|cgroup| Target::new(cgroup, false)));
-        let mut pods: Vec<_> = self.pods.values().filter_map(PodTargets::new).collect();
+        let mut pods: Vec<_> = self.pods.values().filter(|pod| !pod.is_quiet).filter_map(PodTargets::new).collect();
         let mut sequence = Sequence { all: self.machine.online(), division: &self.division, writes: Vec::new() };
 
         for target in [&mut best_effort, &mut burstable].into_iter().flatten() {
             sequence.widen(target, &self.division.pool);
         }
         for pod in &mut pods {
+            let foreign = &self.division.held - pod.held;
+            pod.containers.iter_mut().chain(&mut pod.own).for_each(|target| sequence.shed_exclusive(target, &foreign));
+        }
+        if let Some(burstable) = &mut burstable {
+            sequence.shed_exclusive(burstable, &(&self.division.held - &self.division.burstable_held));
+        }
+        // A partition ends before anything is sent to its CPUs or out of it. One that still guards a slice waits until
+        // cpusets keep the neighbours off.
+        pods.sort_by_key(|pod| (!pod.held.is_empty(), pod.ends_partition()));
+        for pod in &mut pods {
+            let unpinned = pod.containers.iter_mut().filter(|target| !target.cgroup.promise.pinned);
+            unpinned.chain(&mut pod.own).for_each(|target| sequence.end_partition(target));
             sequence.follow_pool(pod);
         }
         if let Some(burstable) = &mut burstable {
@@ -76,9 +93,6 @@ impl Node {
         }
         for target in [&mut best_effort, &mut burstable].into_iter().flatten() {
             sequence.finish(target, File::Cpus);
-        }
-        for pod in &mut pods {
-            pod.containers.iter_mut().chain(&mut pod.own).for_each(|target| sequence.end_partition(target));
         }
         for target in [&mut root, &mut burstable].into_iter().flatten() {
             sequence.widen_exclusive(target);
@@ -147,7 +161,15 @@ impl Sequence<'_> {
         }
     }
 
-    /// A partition ends once cpusets keep the neighbours off without it, and before its CPUs are handed on.
+    /// A kill in mid-shrink can leave CPUs here that are another pod's by now, and the kernel lets no two list one.
+    fn shed_exclusive(&mut self, target: &mut Target, foreign: &CpuSet) {
+        let kept = &target.state.cpus_exclusive - foreign;
+        if kept.is_empty() && !target.state.cpus_exclusive.is_empty() {
+            self.end_partition(target);
+        }
+        self.set(target, Setting::ExclusiveCpus(kept));
+    }
+
     fn end_partition(&mut self, target: &mut Target) {
         self.finish_all(target, |setting| *setting == Setting::Partition(false));
         self.finish_all(target, |setting| matches!(setting, Setting::ExclusiveCpus(cpus) if cpus.is_empty()));
@@ -213,6 +235,7 @@ impl Sequence<'_> {
             self.finish(container, File::Cpus);
         }
         for target in pod.containers.iter_mut().chain(&mut pod.own) {
+            self.end_partition(target);
             for file in [File::Cpus, File::ExclusiveCpus, File::Partition] {
                 self.finish(target, file);
             }

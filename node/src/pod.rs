@@ -26,6 +26,8 @@ pub(crate) struct Pod {
     pub assignment: Option<Box<Assignment>>,
     /// Its demand may have changed since the allocator last heard it.
     pub stale: bool,
+    /// Nothing about it has changed or is awaited, so a decision may pass it by. Each scan clears this for all.
+    pub is_quiet: bool,
     pub origin: Origin,
     /// The CPUs that no other pod may use. Empty for a claim that is only a plan.
     pub held: CpuSet,
@@ -78,7 +80,8 @@ pub(crate) struct Container {
     pub started: bool,
     /// It had no quota when it was about to start, before numapod could have lifted one.
     pub began_without_quota: bool,
-    pub has_devices: bool,
+    /// Unknown until the runtime has spoken of it.
+    pub has_devices: Option<bool>,
     cpu_shares: Option<u64>,
 }
 
@@ -111,7 +114,7 @@ impl Pod {
         let earlier = self.spec.take().and_then(|spec| spec.early);
         let (intent, sizes) = (facts.intent(&facts.admitted, rules), Sizes::of(&facts));
         self.spec = Some(Spec { facts, early: None, intent, sizes });
-        self.deleted = false;
+        (self.deleted, self.is_quiet) = (false, false);
         self.stale = true;
         self.name_containers();
         self.follow_runtime(earlier, rules);
@@ -122,9 +125,10 @@ impl Pod {
         if seen.phase == Phase::Starting && container.name.is_none() {
             container.began_without_quota = container.cgroup.state.cpu_max.quota_us.is_none();
         }
+        self.is_quiet = false;
         container.name = Some(seen.name);
         container.started |= seen.phase != Phase::Starting;
-        container.has_devices |= seen.has_devices;
+        container.has_devices = container.has_devices.max(Some(seen.has_devices));
         container.cpu_shares = seen.cpu_shares.or(container.cpu_shares);
         if seen.phase == Phase::Resizing {
             self.resized = Some(now);
@@ -136,6 +140,7 @@ impl Pod {
 
     /// Replaces all that is known of the pod's cgroups.
     pub(crate) fn set_cgroups(&mut self, cgroups: Vec<(CgroupId, CgroupState)>, now: Timestamp) {
+        self.is_quiet = false;
         let listed = |id: &CgroupId| cgroups.iter().any(|(other, _)| other == id);
         self.containers.retain(|container| listed(&container.cgroup.id));
         self.cgroup.take_if(|cgroup| !listed(&cgroup.id));
@@ -155,7 +160,7 @@ impl Pod {
                     index: None,
                     started: false,
                     began_without_quota: false,
-                    has_devices: false,
+                    has_devices: None,
                     cpu_shares: None,
                 });
             }
@@ -211,11 +216,18 @@ impl Pod {
     }
 
     pub(crate) fn has_started(&self) -> bool {
-        self.containers.iter().any(|container| container.started && container.cgroup.state.populated)
+        // Of the containers that nobody has named yet, only one is the sandbox.
+        let mut running = self.containers.iter().filter(|container| container.cgroup.state.populated);
+        running.clone().filter(|container| container.name.is_none()).count() > 1
+            || running.any(|container| container.started)
     }
 
     pub(crate) fn is_running(&self, index: usize) -> bool {
         self.containers.iter().any(|container| container.index == Some(index) && container.cgroup.state.populated)
+    }
+
+    pub(crate) fn is_resizing(&self) -> bool {
+        self.spec.as_ref().is_some_and(|spec| spec.sizes.in_flight || spec.early.is_some())
     }
 
     pub(crate) fn is_ending(&self) -> bool {

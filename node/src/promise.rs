@@ -54,7 +54,7 @@ pub(crate) enum Source {
 }
 
 /// The sets that all promises are made from.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Division {
     pub pool: CpuSet,
     /// All that pods hold, and the part of it that Burstable pods do.
@@ -98,15 +98,17 @@ impl Node {
         };
         let (mut partitioned, mut burstable_partitioned) = (CpuSet::new(), CpuSet::new());
         for (uid, pod) in &mut self.pods {
-            let claim = self.allocator.as_ref().and_then(|allocator| allocator.claim(uid));
-            match claim.and_then(|claim| claim.placement.as_ref()).filter(|_| !pod.held.is_empty()) {
-                _ if pod.is_over() => terms.promise_over(pod),
-                _ if is_static => terms.promise_assigned(pod),
-                Some(_) if pod.origin == Origin::Orphan => terms.promise_orphan(pod),
-                Some(placement) => terms.promise_placed(pod, placement),
-                None => terms.promise_shared(pod),
+            if !pod.is_quiet {
+                let claim = self.allocator.as_ref().and_then(|allocator| allocator.claim(uid));
+                match claim.and_then(|claim| claim.placement.as_ref()).filter(|_| !pod.held.is_empty()) {
+                    _ if pod.is_over() => terms.promise_over(pod),
+                    _ if is_static => terms.promise_assigned(pod),
+                    Some(_) if pod.origin == Origin::Orphan => terms.promise_orphan(pod),
+                    Some(placement) => terms.promise_placed(pod, placement),
+                    None => terms.promise_shared(pod),
+                }
+                terms.follow_memory_manager(pod);
             }
-            terms.follow_memory_manager(pod);
             if let Some(cpus) = pod.cgroup.as_ref().and_then(|own| own.promise.exclusive_cpus.as_ref()) {
                 partitioned |= cpus;
                 if pod.class() == Some(QosClass::Burstable) {
@@ -138,9 +140,11 @@ impl Node {
         let (places, is_static) = (self.places(), self.kubelet.is_static());
         let mut division = Division::default();
         for (uid, pod) in &mut self.pods {
-            let counts = if is_static { !pod.is_ending() } else { places || pod.origin != Origin::Planned };
-            let claim = self.allocator.as_ref().and_then(|allocator| allocator.claim(uid)).filter(|_| counts);
-            pod.held = claim.map(Claim::held).unwrap_or_default();
+            if !pod.is_quiet {
+                let counts = if is_static { !pod.is_ending() } else { places || pod.origin != Origin::Planned };
+                let claim = self.allocator.as_ref().and_then(|allocator| allocator.claim(uid)).filter(|_| counts);
+                pod.held = claim.map(Claim::held).unwrap_or_default();
+            }
             division.held |= &pod.held;
             if pod.class() == Some(QosClass::Burstable) {
                 division.burstable_held |= &pod.held;
@@ -150,7 +154,10 @@ impl Node {
         if places || !division.held.is_empty() {
             division.pool -= self.machine.isolated();
         }
-        self.division = division;
+        if division != self.division {
+            self.division = division;
+            self.review_all();
+        }
     }
 
     /// Why `isolation: partition` cannot be had on this node.
@@ -179,6 +186,11 @@ impl Terms<'_> {
         for cgroup in pod.cgroups_mut() {
             let exclusive_cpus = self.plain.exclusive_cpus.as_ref().map(|_| cgroup.state.cpus_exclusive.clone());
             cgroup.promise = Promise { exclusive_cpus, ..Promise::default() };
+        }
+        // Its part of the node pool shrinks with the pool.
+        let allowed = &self.division.pool | &pod.held;
+        if let Some(own) = &mut pod.cgroup {
+            own.promise.cpus = Some(self.confining(&own.reach(&allowed)));
         }
     }
 

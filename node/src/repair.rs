@@ -50,7 +50,11 @@ impl Node {
 
     fn cgroup_mut(&mut self, id: &CgroupId) -> Option<&mut Cgroup> {
         match id.pod_uid() {
-            Some(uid) => self.pods.get_mut(uid)?.cgroups_mut().find(|cgroup| &cgroup.id == id),
+            Some(uid) => {
+                let pod = self.pods.get_mut(uid)?;
+                pod.is_quiet = false;
+                pod.cgroups_mut().find(|cgroup| &cgroup.id == id)
+            }
             None => self.top.slot(id)?.as_mut(),
         }
     }

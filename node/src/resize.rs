@@ -81,7 +81,7 @@ impl ResizeLog {
 impl Node {
     pub(crate) fn note_short_resizes(&mut self) {
         let Some(allocator) = self.allocator.as_ref().filter(|_| self.places()) else { return };
-        for (uid, pod) in &mut self.pods {
+        for (uid, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.told.is_current) {
             let is_short = allocator.claim(uid).is_some_and(|claim| claim.state == State::Short);
             if is_short && !pod.resizes.is_short && pod.resizes.was_ever_resized() {
                 count(&mut self.counters, ResizeOutcome::Short);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use numapod_cgroupv2::{CgroupState, CpuMax, File, Partition, Setting};
+use numapod_planner::State;
 use numapod_topology::{CpuSet, Machine, NodeSet};
 
 use crate::cgroup::{Cgroup, is_open};
@@ -53,8 +54,12 @@ struct Limited<'a> {
 
 impl Node {
     pub(crate) fn review(&mut self) {
-        for pod in self.pods.values_mut() {
+        let habits = self.habits;
+        for pod in self.pods.values_mut().filter(|pod| !pod.is_quiet) {
             learn_habits(pod, &mut self.habits);
+        }
+        if habits != self.habits {
+            self.review_all();
         }
         let has_memory = |node: &&numapod_topology::NumaNode| node.memory_bytes > 0 || !node.hugepages.is_empty();
         let mut review = Review {
@@ -72,7 +77,7 @@ impl Node {
         for cgroup in self.top.iter_mut() {
             review.cgroup(cgroup, None);
         }
-        for (uid, pod) in &mut self.pods {
+        for (uid, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.is_quiet) {
             review.pod(pod, self.api_connected);
             self.outbox.extend(review.confirmation(uid, pod));
         }
@@ -80,6 +85,14 @@ impl Node {
             Self::refresh_pod_resources(&mut self.outbox);
         }
         self.watch_intruders();
+        for (uid, pod) in self.pods.iter_mut().filter(|(_, pod)| !pod.is_quiet) {
+            let claim = self.allocator.as_ref().and_then(|allocator| allocator.claim(uid));
+            let is_settled = claim.is_none_or(|claim| claim.state == State::Placed && claim.draining.is_empty());
+            let is_kept = pod.cgroups().all(|cgroup| cgroup.deviations.is_empty());
+            pod.is_quiet =
+                is_settled && is_kept && !pod.stale && pod.resized.is_none() && pod.intruding_since.is_none();
+            pod.told.is_current = false;
+        }
     }
 
     /// Whether `mode: release` has nothing left to undo.
@@ -112,8 +125,8 @@ impl Review<'_> {
         self.spec_confirmed = pod.spec_confirmed;
         let is_ending = pod.is_ending();
         let sizes = pod.spec.as_ref().map(|spec| &spec.sizes).filter(|_| api_connected && !is_ending);
-        let is_calm = sizes.is_some_and(|sizes| !sizes.in_flight)
-            && pod.resized.is_none_or(|resized| self.clock.passed(resized, RESIZE_CALM));
+        pod.resized.take_if(|resized| self.clock.passed(*resized, RESIZE_CALM));
+        let is_calm = sizes.is_some_and(|sizes| !sizes.in_flight) && pod.resized.is_none();
         let limited =
             |index, runs: bool| Some(Limited { expected: sizes.filter(|_| runs)?.of_cgroup(index)?, is_calm });
         if let Some(own) = &mut pod.cgroup {
@@ -138,6 +151,9 @@ impl Review<'_> {
     }
 
     fn cgroup(&mut self, cgroup: &mut Cgroup, limited: Option<Limited>) {
+        if limited.is_some_and(|limited| !limited.is_calm) {
+            cgroup.deviations.end_fight(File::CpuMax);
+        }
         self.compare_sets(cgroup);
         self.compare_limits(cgroup, limited);
         cgroup.deviations.update(&mut self.unmet, &cgroup.touched, self.clock);

@@ -64,7 +64,7 @@ impl Plugin for Hooks {
                 Phase::Running
             }
         };
-        let awaits_decision = kind == EventKind::StartContainer && !is_static && self.feed.health.is_up(Source::Api);
+        let awaits_decision = kind == EventKind::StartContainer && !is_static && self.expects_news();
         let written = self.submit(&pod, container.map(|container| seen(container, phase)), awaits_decision).await;
         if self.enforces && kind != EventKind::PostStartContainer {
             let _any_answer = self.feed.urgency.during(written).await;
@@ -74,6 +74,11 @@ impl Plugin for Hooks {
 }
 
 impl Hooks {
+    /// With a source down, waiting for it would only slow every container's start.
+    fn expects_news(&self) -> bool {
+        [Source::Api, Source::PodResources, Source::Cgroups].into_iter().all(|source| self.feed.health.is_up(source))
+    }
+
     async fn submit(
         &self,
         pod: &Pod,
@@ -90,7 +95,7 @@ impl Hooks {
         if !self.enforces || !is_required(pod.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()))) {
             return Ok(());
         }
-        let ask = async { self.submit(pod, None, self.feed.health.is_up(Source::Api)).await.await };
+        let ask = async { self.submit(pod, None, self.expects_news()).await.await };
         let cause = match tokio::time::timeout(REFUSAL_DEADLINE, self.feed.urgency.during(ask)).await {
             Ok(Ok(Admission::Start)) => return Ok(()),
             Ok(Ok(Admission::Refuse(cause))) => cause,

@@ -23,7 +23,7 @@ pub(super) fn check_reserved(config: &Config, machine: &Machine, in_force: Optio
         Some(reserved) => (reserved, ""),
         None => (default_reserved(machine, 1), " (more if the kubelet keeps back over one CPU)"),
     };
-    let detail = format!("{reserved} reserved{remark}");
+    let detail = format!("the reserved set is \"{reserved}\"{remark}");
     let offline = &reserved - machine.online();
     if !offline.is_empty() {
         return Check::warn(NAME, format!("{detail}, of which {offline} not online"), "correct reservedCpus");

@@ -207,7 +207,7 @@ impl World {
     /// Every file is as the kubelet alone would have it.
     pub(crate) fn judge_release(&self) -> Verdict {
         require(self.snapshot().is_some_and(|snapshot| snapshot.released), || "the release is not complete".into())?;
-        for (id, state) in self.kernel.read_all(None) {
+        for (id, state) in self.kernel.cgroups.keys().map(|id| (id, self.kernel.read(id))) {
             let is_free = state.cpus_effective == self.kernel.online && state.mems_effective.len() == 2;
             let has_partition = state.partition != Partition::Member || !state.cpus_exclusive.is_empty();
             require(is_free && !has_partition, || format!("{id} is left with {state:?}"))?;
@@ -229,7 +229,8 @@ impl World {
 
 /// No resize is on its way, in the kubelet or in the API.
 fn is_steady(pod: &Pod) -> bool {
-    pod.api.admitted == pod.facts.admitted
-        && pod.api.applied == pod.facts.admitted
-        && pod.facts.applied == pod.facts.admitted
+    let is_settled =
+        pod.api.resize_conditions.in_progress.is_none() && pod.api.observed_generation == Some(pod.api.generation);
+    is_settled
+        && [&pod.api.admitted, &pod.api.applied, &pod.facts.applied].iter().all(|size| **size == pod.facts.admitted)
 }

@@ -67,9 +67,8 @@ impl Kernel {
         CgroupState { populated, cpus_effective, mems_effective, ..self.cgroups[id].clone() }
     }
 
-    /// One pod's cgroups, or all.
-    pub(crate) fn read_all(&self, pod: Option<&Arc<str>>) -> Vec<(CgroupId, CgroupState)> {
-        let ids = self.cgroups.keys().filter(|id| pod.is_none() || id.pod_uid() == pod);
+    pub(crate) fn read_pod(&self, uid: &Arc<str>) -> Vec<(CgroupId, CgroupState)> {
+        let ids = self.cgroups.keys().filter(|id| id.pod_uid() == Some(uid));
         ids.map(|id| (id.clone(), self.read(id))).collect()
     }
 

@@ -180,7 +180,9 @@ impl World {
             self.judge.disturb(&id);
         }
         self.kernel.cgroups.entry(id.clone()).and_modify(|state| state.set(setting));
-        self.notify(id);
+        // Seen at once, as nothing can be asked of the agent about a write that it cannot know of.
+        let seen = id.pod_uid().map(|uid| Event::PodCgroups(uid.clone(), self.kernel.read_pod(uid)));
+        seen.into_iter().for_each(|event| self.tell(event));
     }
 
     fn hotplug(&mut self) {
@@ -209,6 +211,19 @@ impl World {
         self.agent.iter_mut().zip([event]).for_each(|(agent, event)| agent.node.apply(event, self.now));
     }
 
+    fn scan(&mut self) {
+        let ids: Vec<CgroupId> = self.kernel.cgroups.keys().cloned().collect();
+        for id in &ids {
+            match id {
+                CgroupId::Pod(uid) => self.tell(Event::PodCgroups(uid.clone(), self.kernel.read_pod(uid))),
+                CgroupId::Container(..) => {}
+                top => self.tell(Event::TopCgroup(top.clone(), Box::new(self.kernel.read(top)))),
+            }
+        }
+        self.tell(Event::Scanned(ids.iter().filter_map(CgroupId::pod_uid).cloned().collect()));
+        self.tell(Event::Kubelet(KubeletReport { asked: self.now, ..KubeletReport::default() }));
+    }
+
     fn kill(&mut self) {
         self.note(|| "kill".into());
         self.agent = None;
@@ -229,8 +244,7 @@ impl World {
             allocatable: cpus(all - RESERVED),
             counting: Counting::default(),
         }));
-        self.tell(Event::Kubelet(KubeletReport { asked: self.now, ..KubeletReport::default() }));
-        self.tell(Event::Scanned(self.kernel.read_all(None)));
+        self.scan();
         let running = |pod: &Pod| {
             (0..pod.containers.len()).filter_map(|index| pod.seen_by_runtime(index, Phase::Running)).collect::<Vec<_>>()
         };
@@ -259,7 +273,7 @@ impl World {
                 self.note(|| format!("hook {container:?}"));
                 let starts = (container.phase == Phase::Starting)
                     .then(|| CgroupId::Container(uid.clone(), container.id.clone()));
-                self.tell(Event::PodCgroups(uid.clone(), self.kernel.read_all(Some(&uid))));
+                self.tell(Event::PodCgroups(uid.clone(), self.kernel.read_pod(&uid)));
                 self.tell(Event::Container(container));
                 self.converge()?;
                 starts.map_or(Ok(()), |id| self.judge_start(&id))?;
@@ -281,7 +295,7 @@ impl World {
         let count = if all || self.rng.bool() { agent.watch.len() } else { self.rng.usize(..=agent.watch.len()) };
         let mut events: Vec<Event> = agent.watch.drain(..count).collect();
         for id in if all || self.rng.bool() { std::mem::take(&mut agent.changed) } else { BTreeSet::new() } {
-            events.extend(id.pod_uid().map(|uid| Event::PodCgroups(uid.clone(), self.kernel.read_all(Some(uid)))));
+            events.extend(id.pod_uid().map(|uid| Event::PodCgroups(uid.clone(), self.kernel.read_pod(uid))));
         }
         self.note(|| format!("deliver {count} of the watch, and {} changes", events.len() - count));
         events.into_iter().for_each(|event| self.tell(event));
@@ -291,7 +305,7 @@ impl World {
     fn pass_time(&mut self, millis: i64) -> Verdict {
         self.now += SignedDuration::from_millis(millis);
         self.note(|| format!("{millis} ms pass, then a scan"));
-        self.tell(Event::Scanned(self.kernel.read_all(None)));
+        self.scan();
         self.converge()
     }
 
@@ -367,9 +381,9 @@ impl World {
             let uid = self.pods[index].uid.clone();
             while self.pods.get(index).is_some_and(|pod| pod.uid == uid) && self.advance(index)? {}
         }
-        for _ in 0..4 {
+        for seconds in [10, 10, 10, 10, 400, 400, 400, 400] {
             self.deliver(true)?;
-            self.pass_time(400_000)?;
+            self.pass_time(seconds * 1000)?;
         }
         self.deliver(true)
     }

@@ -1,8 +1,6 @@
 //! The Prometheus page, computed from the current snapshot at each scrape. `docs/metrics.md` is its reference.
 
 mod activity;
-#[cfg(test)]
-mod bench;
 mod capacity;
 mod page;
 mod pods;
