@@ -5,7 +5,7 @@
 //!   narrow last.
 //! - The BestEffort cgroup widens first and narrows last of all that share the node pool. Adoption relies on it.
 
-use numapod_cgroupv2::{CgroupState, File, Setting};
+use numapod_cgroupv2::{CgroupState, File, Partition, Setting};
 use numapod_topology::CpuSet;
 
 use crate::cgroup::{Cgroup, is_open};
@@ -140,7 +140,7 @@ impl Sequence<'_> {
     }
 
     fn or_all(&self, cpus: &CpuSet) -> CpuSet {
-        if is_open(cpus, self.all) { self.all.clone() } else { cpus & self.all }
+        if is_open(cpus, self.all) || cpus.is_disjoint(self.all) { self.all.clone() } else { cpus & self.all }
     }
 
     /// A step on the way, taken only if it changes where the cgroup can run.
@@ -183,7 +183,10 @@ impl Sequence<'_> {
         let leaves = |sequence: &Self, target: &Target| {
             !pod.held.is_empty() && !stays(sequence, target) && sequence.span(target).is_disjoint(pod.held)
         };
-        let is_left = pod.containers.iter().any(|container| leaves(self, container));
+        // So does a pod whose own CPUs are all lent to its containers' partitions.
+        let lends = |own: &Target| !own.state.cpus_exclusive.is_empty() && own.state.partition != Partition::Root;
+        let is_left =
+            pod.own.as_ref().is_some_and(lends) || pod.containers.iter().any(|container| leaves(self, container));
         let is_crossed = pod.own.as_ref().is_some_and(|own| !self.span(own).is_disjoint(&foreign));
         if let Some(own) = &mut pod.own {
             if is_left && is_crossed {

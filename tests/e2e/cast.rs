@@ -79,12 +79,12 @@ impl Db {
         lab.until(&format!("db/app has {app_cpus} CPUs to itself"), |view| Self::read(view, app_cpus))
     }
 
-    /// Resizes `app`, and checks that it kept all its CPUs or a subset, and that the sidecars stayed where they were.
+    /// Resizes `app`, and checks that it kept all its CPUs or a subset. The pool may move, to leave it whole cores.
     pub(crate) fn resize(&self, lab: &Lab, app_cpus: usize) -> Result<Self> {
         lab.resize("db", &[("app", "cpu", &app_cpus.to_string())])?;
         let after = Self::wait(lab, app_cpus)?;
         let is_nested = self.app.is_subset(&after.app) || after.app.is_subset(&self.app);
-        ensure!(is_nested && after.pool == self.pool, "db went from {self:?} to {after:?}");
+        ensure!(is_nested, "db went from {self:?} to {after:?}");
         Ok(after)
     }
 

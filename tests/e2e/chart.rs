@@ -27,8 +27,7 @@ fn the_agent_may_change_only_its_condition_on_its_own_node() -> Result<()> {
         let bound = ["--bound-object-kind", "Pod", "--bound-object-name", agent.name()];
         let token = lab.kubectl(&[&["-n", AGENT_NAMESPACE, "create", "token", "numapod"][..], &bound].concat())?;
         let patch = |namespace: &str, pod: &str, patch: &Value| {
-            let as_agent = ["--token", token.trim(), "-n", namespace, "--dry-run=server", "--subresource", "status"];
-            lab.kubectl(&[&["patch", "pod", pod, "--patch", &patch.to_string()][..], &as_agent].concat())
+            lab.patch_as(token.trim(), &format!("/api/v1/namespaces/{namespace}/pods/{pod}/status?dryRun=All"), patch)
         };
         let ensure_refused = |outcome: Result<String>| match outcome {
             Err(error) if error.to_string().contains("ValidatingAdmissionPolicy") => Ok(()),

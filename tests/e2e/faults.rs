@@ -121,7 +121,7 @@ fn changes_while_the_agent_is_down_are_put_right() -> Result<()> {
         lab.start_agent()?;
         lab.until("the new pod is pinned", |view| view.exclusive("late-pinned", "app", 2))?;
         let grown = Db::wait(lab, 4)?;
-        ensure!(db.app.is_subset(&grown.app) && grown.pool == db.pool, "{db:?} became {grown:?}");
+        ensure!(db.app.is_subset(&grown.app), "{db:?} became {grown:?}");
         grown.resize(lab, 3)?;
         await_no_findings(lab)
     })

@@ -90,7 +90,6 @@ fn fractional_and_whole_sizes_move_a_pod_off_and_onto_the_node_pool() -> Result<
 #[ignore = "slow"]
 fn half_done_resizes_can_be_replaced_or_undone() -> Result<()> {
     beside_db(&[], |lab, db| {
-        // On the way to 6 CPUs the pool may change its CPU, so that `app` gets whole cores.
         let by_way_of_six = |cpus: usize| {
             lab.request_resize("db", &[("app", "cpu", "6")])?;
             lab.resize("db", &[("app", "cpu", &cpus.to_string())])?;

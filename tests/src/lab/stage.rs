@@ -83,6 +83,16 @@ impl Lab {
         self.run_folder.join("kubeconfig")
     }
 
+    /// Sends a strategic merge patch with this token. Unlike `kubectl patch`, it needs no right to read.
+    pub fn patch_as(&self, token: &str, path: &str, patch: &Value) -> Result<String> {
+        let server = self.kubectl(&["config", "view", "-o", "jsonpath={.clusters[0].cluster.server}"])?;
+        let (url, ca) = (format!("{server}{path}"), self.run_folder.join("tls.crt").display().to_string());
+        let kind = "Content-Type: application/strategic-merge-patch+json";
+        let request = ["-X", "PATCH", &url, "--oauth2-bearer", token, "-H", kind, "--data-binary", "@-"];
+        let args = [&["-sS", "--fail-with-body", "--noproxy", "*", "--cacert", &ca][..], &request].concat();
+        run(&["curl".into()], &args, patch.to_string().as_bytes())
+    }
+
     /// Has the kubelet on policy `none`, the agent running as for [`Self::install`], and exactly these pods running.
     pub fn arrange(&self, values: &Value, pods: &[Manifest]) -> Result<()> {
         self.set_cpu_policy(CpuPolicy::None)?;
