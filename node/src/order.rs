@@ -217,7 +217,8 @@ impl Sequence<'_> {
     /// Lays a pod out on its own CPUs, which no other pod can reach by now.
     fn arrange(&mut self, pod: &mut PodTargets) {
         if let Some(own) = &mut pod.own {
-            if &self.span(own) == self.all || pod.containers.is_empty() {
+            // One write confines a new pod whole. A container with a set of its own must move before its parent narrows.
+            if pod.containers.iter().all(|container| &self.span(container) == self.all) {
                 self.finish(own, File::Cpus);
             }
             self.widen(own, self.all);

@@ -126,7 +126,7 @@ impl Review<'_> {
         let is_ending = pod.is_ending();
         let sizes = pod.spec.as_ref().map(|spec| &spec.sizes).filter(|_| api_connected && !is_ending);
         pod.resized.take_if(|resized| self.clock.passed(*resized, RESIZE_CALM));
-        let is_calm = sizes.is_some_and(|sizes| !sizes.in_flight) && pod.resized.is_none();
+        let is_calm = !pod.is_resizing() && pod.resized.is_none();
         let limited =
             |index, runs: bool| Some(Limited { expected: sizes.filter(|_| runs)?.of_cgroup(index)?, is_calm });
         if let Some(own) = &mut pod.cgroup {
