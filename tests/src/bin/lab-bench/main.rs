@@ -46,15 +46,15 @@ fn print_row(measure: &str, mut samples: Vec<Duration>) {
 fn main() -> Result<()> {
     scenario(|lab| {
         let repairs = repairs(lab)?;
+        println!("| Measure | Samples | Median, ms | p99, ms | Most, ms |\n|---|--:|--:|--:|--:|");
+        print_row("A foreign write until its repair", repairs);
         let (mut calls, mut pings) = (Vec::new(), Vec::new());
         for (call, ping) in lab.ssh(include_str!("systemd.sh"))?.lines().filter_map(|line| line.split_once(' ')) {
             calls.push(Duration::from_micros(call.parse()?));
             pings.push(Duration::from_micros(ping.parse()?));
         }
-        println!("| Measure | Samples | Median, ms | p99, ms | Most, ms |\n|---|--:|--:|--:|--:|");
-        print_row("A foreign write until its repair", repairs);
         print_row("`busctl` setting `AllowedCPUs`", calls);
-        print_row("`busctl` pinging the bus, to subtract from that", pings);
+        print_row("`busctl` asking the bus for its id, to subtract from that", pings);
         Ok(())
     })
 }
