@@ -26,6 +26,6 @@ pub use names::Driver;
 pub use setting::{CpuMax, File, Setting};
 pub use state::{CgroupState, Partition};
 pub use tree::{Options, Tree};
-pub use usage::{MemoryUse, Stats};
+pub use usage::{MemoryUse, Meter, Stats};
 pub use watcher::{Change, Watcher};
 pub use writer::Writer;

@@ -36,11 +36,15 @@ pub(crate) fn partition(text: &str) -> Option<Partition> {
 
 /// The values of `keys` among lines of `KEY NUMBER`. A key that is absent counts 0.
 pub(crate) fn keyed<const N: usize>(text: &str, keys: [&str; N]) -> Option<[u64; N]> {
+    if text.lines().next().is_some_and(|line| !line.contains(' ')) {
+        return None;
+    }
     let mut values = [0; N];
-    for line in text.lines() {
-        let (key, number) = line.split_once(' ')?;
-        if let Some(index) = keys.iter().position(|wanted| *wanted == key) {
-            values[index] = value(number)?;
+    for (key, found) in keys.into_iter().zip(&mut values) {
+        // A search, since splitting the 60 lines of `memory.stat` costs more than reading it.
+        let mut line_starts = text.match_indices(key).filter(|&(at, _)| at == 0 || text[..at].ends_with('\n'));
+        if let Some(rest) = line_starts.find_map(|(at, _)| text[at + key.len()..].strip_prefix(' ')) {
+            *found = value(rest.lines().next()?)?;
         }
     }
     Some(values)
@@ -69,4 +73,20 @@ pub(crate) fn pressure(text: &str) -> Option<f64> {
     let fields = text.lines().find_map(|line| line.strip_prefix("some "))?;
     let percent: f64 = value(fields.split(' ').find_map(|field| field.strip_prefix("avg10="))?)?;
     Some(percent / 100.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_matched_whole() {
+        let text = "inactive_file 1\nanon_thp 2\nactive_file 3\nanon 4";
+        assert_eq!(keyed(text, ["active_file", "anon", "inactive_file", "file"]), Some([3, 4, 1, 0]));
+    }
+
+    #[test]
+    fn text_in_another_format_is_not_taken_for_zeros() {
+        assert_eq!(["max", "anon lots", "anon "].map(|text| keyed(text, ["anon"])), [None; 3]);
+    }
 }

@@ -159,14 +159,23 @@ impl Tree {
             CgroupId::Pod(uid) => Ok(self.pod_folder(uid)?.map(|(pod, class)| alone(pod, class))),
             CgroupId::Container(uid, id) => {
                 let Some((pod, class)) = self.pod_folder(uid)? else { return Ok(None) };
-                for name in self.names().containers(id) {
-                    if let Some(outer) = pod.child(&name)? {
-                        return Ok(Some(Located { inner: self.inner_of(&outer)?, outer, class }));
-                    }
-                }
-                Ok(None)
+                self.locate_container(&pod, class, id)
             }
         }
+    }
+
+    pub(crate) fn locate_container(
+        &self,
+        pod: &Folder,
+        class: Option<QosClass>,
+        id: &str,
+    ) -> Result<Option<Located>, Error> {
+        for name in self.names().containers(id) {
+            if let Some(outer) = pod.child(&name)? {
+                return Ok(Some(Located { inner: self.inner_of(&outer)?, outer, class }));
+            }
+        }
+        Ok(None)
     }
 
     fn pod_folder(&self, uid: &str) -> Result<Option<(Folder, Option<QosClass>)>, Error> {

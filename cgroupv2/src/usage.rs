@@ -1,6 +1,6 @@
 //! What a cgroup uses, and reclaiming its page cache. Each reading is `None` when the cgroup is gone.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use nix::errno::Errno;
 use numapod_topology::NodeId;
@@ -9,6 +9,7 @@ use crate::{
     CgroupId, Error, Tree, WriteError,
     folder::{Buffer, Folder},
     parse,
+    tree::Located,
 };
 
 /// The figures behind the per-pod and per-container metrics.
@@ -32,24 +33,34 @@ pub struct MemoryUse {
     pub anon: u64,
 }
 
-impl Tree {
-    pub fn stats(&self, id: &CgroupId) -> Result<Option<Stats>, Error> {
-        let Some(cgroup) = self.locate(id)? else { return Ok(None) };
-        let mut counters = Counters::default();
-        let mut stats = Stats::default();
-        // Throttling is counted only where the quota bites, which under crun may be either folder.
-        for folder in cgroup.folders() {
-            let [usage, periods, throttled] =
-                counters.keyed(folder, "cpu.stat", ["usage_usec", "nr_periods", "nr_throttled"])?;
-            stats.cpu_usage_us = stats.cpu_usage_us.max(usage);
-            stats.periods = stats.periods.max(periods);
-            stats.throttled_periods = stats.throttled_periods.max(throttled);
+/// Keeps the last pod's folder open, so a pod is looked for only once if its containers are read next.
+pub struct Meter<'a> {
+    tree: &'a Tree,
+    pod: Option<(Arc<str>, Located)>,
+    counters: Counters,
+}
+
+impl Meter<'_> {
+    pub fn stats(&mut self, id: &CgroupId) -> Result<Option<Stats>, Error> {
+        let cgroup = match (id, &self.pod) {
+            (CgroupId::Container(uid, container), Some((last, pod))) if uid == last => {
+                self.tree.locate_container(&pod.outer, pod.class, container)?
+            }
+            _ => self.tree.locate(id)?,
+        };
+        let Some(cgroup) = cgroup else { return Ok(None) };
+        let stats = self.counters.stats(&cgroup);
+        if let CgroupId::Pod(uid) = id {
+            self.pod = Some((uid.clone(), cgroup));
         }
-        let folder = &cgroup.outer;
-        let [inactive_cache] = counters.keyed(folder, "memory.stat", ["inactive_file"])?;
-        stats.working_set_bytes = counters.memory_current(folder)?.saturating_sub(inactive_cache);
-        [stats.oom_kills] = counters.keyed(folder, "memory.events", ["oom_kill"])?;
-        Ok(counters.unless_gone(folder, stats))
+        stats
+    }
+}
+
+impl Tree {
+    /// For reading the [`Stats`] of many cgroups in one go.
+    pub fn meter(&self) -> Meter<'_> {
+        Meter { tree: self, pod: None, counters: Counters::default() }
     }
 
     pub fn memory(&self, id: &CgroupId) -> Result<Option<MemoryUse>, Error> {
@@ -105,6 +116,24 @@ struct Counters {
 }
 
 impl Counters {
+    fn stats(&mut self, cgroup: &Located) -> Result<Option<Stats>, Error> {
+        self.missed_a_file = false;
+        let mut stats = Stats::default();
+        // Throttling is counted only where the quota bites, which under crun may be either folder.
+        for folder in cgroup.folders() {
+            let [usage, periods, throttled] =
+                self.keyed(folder, "cpu.stat", ["usage_usec", "nr_periods", "nr_throttled"])?;
+            stats.cpu_usage_us = stats.cpu_usage_us.max(usage);
+            stats.periods = stats.periods.max(periods);
+            stats.throttled_periods = stats.throttled_periods.max(throttled);
+        }
+        let folder = &cgroup.outer;
+        let [inactive_cache] = self.keyed(folder, "memory.stat", ["inactive_file"])?;
+        stats.working_set_bytes = self.memory_current(folder)?.saturating_sub(inactive_cache);
+        [stats.oom_kills] = self.keyed(folder, "memory.events", ["oom_kill"])?;
+        Ok(self.unless_gone(folder, stats))
+    }
+
     fn keyed<const N: usize>(&mut self, folder: &Folder, name: &str, keys: [&str; N]) -> Result<[u64; N], Error> {
         let values = folder.read(name, &mut self.buffer, |text| parse::keyed(text, keys))?;
         self.missed_a_file |= values.is_none();
@@ -117,7 +146,7 @@ impl Counters {
         Ok(bytes.unwrap_or(0))
     }
 
-    fn unless_gone<T>(self, folder: &Folder, reading: T) -> Option<T> {
+    fn unless_gone<T>(&self, folder: &Folder, reading: T) -> Option<T> {
         (!(self.missed_a_file && folder.is_gone())).then_some(reading)
     }
 }

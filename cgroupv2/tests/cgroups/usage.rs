@@ -18,9 +18,24 @@ fn stats_count_throttling_in_cruns_sub_cgroup() {
     host.set(CONTAINER, "memory.stat", MEMORY_STAT);
     host.set(CONTAINER, "memory.events", "oom 5\noom_kill 2\noom_group_kill 1");
     let stats = Stats { cpu_usage_us: 900, periods: 7, throttled_periods: 3, working_set_bytes: 600, oom_kills: 2 };
-    assert_eq!(host.tree().stats(&container()).unwrap(), Some(stats));
+    assert_eq!(host.tree().meter().stats(&container()).unwrap(), Some(stats));
     let memory = MemoryUse { current: 1000, clean_cache: 670, anon: 150 };
     assert_eq!(host.tree().memory(&container()).unwrap(), Some(memory));
+}
+
+#[test]
+fn a_meter_finds_each_container_in_its_own_pod_while_it_exists() {
+    let host = Host::with(&["kubepods/poda/c", "kubepods/burstable/podb/c"]);
+    host.set("kubepods/poda/c", "memory.current", "1");
+    host.set("kubepods/burstable/podb/c", "memory.current", "2");
+    let tree = host.tree();
+    let mut meter = tree.meter();
+    let mut bytes = |id| meter.stats(&id).unwrap().map(|stats| stats.working_set_bytes);
+    let container_of = |uid: &str| CgroupId::Container(uid.into(), "c".into());
+    assert_eq!(bytes(CgroupId::Pod("a".into())), Some(1 << 20));
+    assert_eq!([bytes(container_of("a")), bytes(container_of("b"))], [Some(1), Some(2)]);
+    host.remove("kubepods/poda");
+    assert_eq!([bytes(container_of("a")), bytes(CgroupId::Pod("a".into()))], [None; 2]);
 }
 
 #[test]
@@ -51,6 +66,6 @@ fn reclaim_spares_anonymous_memory() {
 fn a_cgroup_that_is_gone_has_no_figures() {
     let host = Host::with(&[POD]);
     let tree = host.tree();
-    assert_eq!((tree.stats(&container()).unwrap(), tree.memory(&container()).unwrap()), (None, None));
+    assert_eq!((tree.meter().stats(&container()).unwrap(), tree.memory(&container()).unwrap()), (None, None));
     assert!(matches!(tree.reclaim(&container(), 1), Err(WriteError::Gone)));
 }

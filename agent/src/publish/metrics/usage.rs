@@ -21,16 +21,18 @@ pub(super) struct Usage {
 
 impl Usage {
     pub(super) fn read(tree: &Tree, pods: &[PodReport]) -> Self {
-        let stats = |cgroup| tree.stats(cgroup).ok().flatten();
         // No one cgroup is the node pool. These two hold most of its pods, and the first to be starved.
         let pressures = [QosClass::Burstable, QosClass::BestEffort]
             .into_iter()
             .filter_map(|class| tree.cpu_pressure(&CgroupId::Qos(class)).ok().flatten());
-        Self {
-            pods: pods.iter().map(|pod| stats(&pod.cgroup)).collect(),
-            containers: pods.iter().flat_map(|pod| &pod.containers).map(|(_, cgroup)| stats(cgroup)).collect(),
-            node_pool_pressure: pressures.reduce(f64::max),
+        let mut usage = Self { node_pool_pressure: pressures.reduce(f64::max), ..Self::default() };
+        let mut meter = tree.meter();
+        let mut stats = |cgroup| meter.stats(cgroup).ok().flatten();
+        for pod in pods {
+            usage.pods.push(stats(&pod.cgroup));
+            usage.containers.extend(pod.containers.iter().map(|(_, cgroup)| stats(cgroup)));
         }
+        usage
     }
 
     /// `pods` are those that were read.
