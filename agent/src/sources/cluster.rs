@@ -5,12 +5,13 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures::TryStreamExt;
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::Node;
 use kube::runtime::watcher::{self, watcher};
 use kube::{Api, Client, ResourceExt};
 use numapod_node::{Event, NodeResources};
-use numapod_podspec::{Capacity, PodFacts, Resources};
+use numapod_podspec::{Capacity, Resources};
 
+use super::seen_pod::SeenPod;
 use super::{Feed, back_off, with_causes};
 use crate::health::Source;
 
@@ -39,7 +40,7 @@ pub(crate) async fn run(client: Client, node_name: &str, feed: Feed) -> Infallib
 
 async fn watch_pods(client: &Client, node_name: &str, feed: &Feed) -> Result<Infallible, String> {
     let config = watcher::Config::default().fields(&format!("spec.nodeName={node_name}")).page_size(PAGE_SIZE);
-    let mut changes = pin!(watcher(Api::<Pod>::all(client.clone()), config));
+    let mut changes = pin!(watcher(Api::<SeenPod>::all(client.clone()), config));
     let mut listed = Vec::new();
     while let Some(change) =
         changes.try_next().await.map_err(|error| format!("cannot watch pods: {}", with_causes(&error)))?
@@ -48,18 +49,19 @@ async fn watch_pods(client: &Client, node_name: &str, feed: &Feed) -> Result<Inf
             watcher::Event::Init => listed.clear(),
             watcher::Event::InitApply(pod) => {
                 listed.extend(pod.uid());
-                send_pod(&pod, feed).await;
+                send_pod(pod, feed).await;
             }
             watcher::Event::InitDone => {
                 feed.send(Event::PodsListed(std::mem::take(&mut listed))).await;
                 feed.send(Event::ApiConnected(true)).await;
                 feed.health.up(Source::Api);
             }
-            watcher::Event::Apply(pod) => send_pod(&pod, feed).await,
+            watcher::Event::Apply(pod) => send_pod(pod, feed).await,
             watcher::Event::Delete(pod) => {
+                let uid = pod.uid().unwrap_or_default();
                 // A victim of preemption may be marked and deleted in one step.
-                send_pod(&pod, feed).await;
-                feed.send(Event::PodDeleted(pod.uid().unwrap_or_default())).await;
+                send_pod(pod, feed).await;
+                feed.send(Event::PodDeleted(uid)).await;
             }
         }
     }
@@ -67,10 +69,10 @@ async fn watch_pods(client: &Client, node_name: &str, feed: &Feed) -> Result<Inf
 }
 
 /// A pod that cannot be read keeps what was known of it, and otherwise runs on the node pool.
-async fn send_pod(pod: &Pod, feed: &Feed) {
-    match PodFacts::read(pod) {
-        Ok(facts) => feed.send(Event::Pod(Box::new(facts))).await,
-        Err(error) => {
+async fn send_pod(pod: SeenPod, feed: &Feed) {
+    match pod.facts {
+        Ok(facts) => feed.send(Event::Pod(facts)).await,
+        Err(ref error) => {
             let pod = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
             tracing::warn!(pod, error = error.to_string(), "cannot read the pod");
         }

@@ -4,6 +4,7 @@
 pub(crate) mod cluster;
 pub(crate) mod kubelet;
 pub(crate) mod runtime;
+mod seen_pod;
 
 use std::time::Duration;
 
