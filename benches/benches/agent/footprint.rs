@@ -62,8 +62,10 @@ pub(crate) fn bench() -> Result<()> {
     let (after, elapsed) = (seconds()?, started.elapsed().as_secs_f64());
     row("Idle CPU, of one core", "%", "0.5", [0, 1].map(|node| (after[node] - before[node]) / elapsed * 100.0));
 
-    for (name, field, target) in [("Resident", "VmRSS", "20"), ("Peak resident", "VmHWM", "20")] {
-        row(name, "MiB", target, both(&|node| Ok(f64::from(node.agent().memory_kib(field)?) / 1024.0))?);
-    }
+    let memory = |field| both(&|node| Ok(f64::from(node.agent().memory_kib(field)?) / 1024.0));
+    row("Resident", "MiB", "20", memory("VmRSS")?);
+    row("Peak resident", "MiB", "20", memory("VmHWM")?);
+    let [small, large] = memory("RssAnon")?;
+    println!("| Resident, less mapped files | {small:.2} MiB | {large:.2} MiB | {:.1} | |", large / small);
     Ok(())
 }
