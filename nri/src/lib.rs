@@ -2,11 +2,13 @@
 //!
 //! This is a hook and no more: [`serve`] tells a [`Plugin`] what is happening, and holds the runtime until it has
 //! acted. No reply adjusts or updates a container, because the runtime would store such a change and apply it again
-//! later, stale. The layers beneath, [`frame`] and [`call`], do no I/O and are public so that they can be fuzzed.
+//! later, stale. The layers beneath, `frame` and `call`, do no I/O and are exported only so that they can be fuzzed.
 
+#[doc(hidden)]
 pub mod call;
 mod connection;
 mod error;
+#[doc(hidden)]
 pub mod frame;
 mod model;
 #[cfg(feature = "scripted")]
@@ -16,4 +18,6 @@ mod wire;
 
 pub use error::Error;
 pub use model::{Container, Event, EventKind, Pod};
-pub use session::{PLUGIN_NAME, Plugin, serve};
+#[doc(hidden)]
+pub use session::PLUGIN_NAME;
+pub use session::{Plugin, serve};

@@ -5,6 +5,7 @@
 //! the rules and the method.
 
 mod allocator;
+mod bytes;
 mod carve;
 mod check;
 mod decide;
@@ -21,7 +22,11 @@ mod search;
 mod usage;
 
 pub use allocator::Allocator;
-pub use check::{Entry, Fault, Violation, check, check_placements};
+pub use bytes::format_bytes_rounded;
+// For the checker's own tests, which need placements that no allocator would make.
+#[doc(hidden)]
+pub use check::{Entry, check_placements};
+pub use check::{Fault, Violation, check};
 pub use demand::{Demand, Rank};
 pub use placement::{Charge, Claim, Found, Page, Placement, State};
 pub use reason::Reason;

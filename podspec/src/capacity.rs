@@ -32,7 +32,7 @@ pub enum Counting {
 
 impl Counting {
     /// For a version such as `v1.37.0-eks-1`. One that cannot be read gets the rule that never counts less.
-    pub fn of_version(version: &str) -> Self {
+    pub(crate) fn of_version(version: &str) -> Self {
         let mut numbers = version.trim_start_matches('v').split('.').map(|number| number.parse::<u32>().ok());
         let release = (numbers.next().flatten(), numbers.next().flatten());
         if release >= (Some(1), Some(37)) { Self::PerPod } else { Self::PerContainer }

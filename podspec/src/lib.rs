@@ -19,7 +19,7 @@ mod text;
 mod totals;
 mod view;
 
-pub use annotations::{Annotations, is_required};
+pub use annotations::is_required;
 pub use capacity::{Capacity, Counting, Direction};
 pub use error::Error;
 pub use facts::{CONDITION, ConditionReason, ContainerFacts, ContainerKind, PlacedCondition, PodFacts, Qos};

@@ -3,6 +3,8 @@
 //! No float is involved: a value is a row of decimal digits and a power of ten. Like Kubernetes, parsing rounds up to
 //! the unit asked for, so that a request is never under-counted.
 
+pub use numapod_planner::format_bytes_rounded;
+
 /// Kubernetes keeps amounts as signed 64-bit integers.
 const MAX_VALUE: u64 = i64::MAX.unsigned_abs();
 /// Far above any real spelling, which has at most 19 digits, 9 decimals and a suffix.
@@ -44,16 +46,6 @@ pub fn format_bytes(bytes: u64) -> String {
     match binary_units().find(|(unit, _)| bytes >= *unit && bytes.is_multiple_of(*unit)) {
         Some((unit, suffix)) => format!("{}{suffix}", bytes / unit),
         None => bytes.to_string(),
-    }
-}
-
-/// For people: at most one decimal, as in `15.6Gi`.
-pub fn format_bytes_rounded(bytes: u64) -> String {
-    let Some((unit, suffix)) = binary_units().find(|(unit, _)| bytes >= *unit) else { return bytes.to_string() };
-    let tenths = (u128::from(bytes) * 10 + u128::from(unit / 2)) / u128::from(unit);
-    match tenths % 10 {
-        0 => format!("{}{suffix}", tenths / 10),
-        tenth => format!("{}.{tenth}{suffix}", tenths / 10),
     }
 }
 

@@ -239,12 +239,7 @@ impl Machine {
     }
 
     pub fn core_of(&self, cpu: CpuId) -> Option<&Core> {
-        self.core_index(cpu).map(|index| &self.cores[index])
-    }
-
-    /// The position in [`cores`](Self::cores) of a CPU's core.
-    pub fn core_index(&self, cpu: CpuId) -> Option<usize> {
-        *self.core_index.get(cpu.0 as usize)?
+        self.core_index.get(cpu.0 as usize)?.map(|index| &self.cores[index])
     }
 }
 

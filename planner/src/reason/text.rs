@@ -8,6 +8,7 @@ use std::fmt::{self, Display, Formatter, Write, from_fn};
 use numapod_topology::{NodeId, NodeSet};
 
 use super::{Cause, History, MemoryRemark, Note, Reason, Rule, Summary, Verdict};
+use crate::bytes::format_bytes_rounded as bytes;
 use crate::placement::Page;
 
 /// A line names no more nodes than this. The details name all.
@@ -201,6 +202,11 @@ impl Display for Note {
             Verdict::NotANode => write!(f, "{name}: {free}, but single-node needs a NUMA node"),
             Verdict::NotOwn => write!(f, "{name}: {free}, but the pod grows where it is, or nearest to there"),
             Verdict::TooFewCpus { needed } => write!(f, "{name}: {free}, of {needed} needed"),
+            // Rounding must not make it read as if there were room.
+            Verdict::TooLittleMemory { page, room, needed } if bytes(room) == bytes(needed) => {
+                let lacking = bytes(needed.saturating_sub(room));
+                write!(f, "{name}: {free}, but {lacking} short of the {} needed", memory(page, needed))
+            }
             Verdict::TooLittleMemory { page, room, needed } => {
                 write!(f, "{name}: {free}, but room for {} of the {} needed", bytes(room), memory(page, needed))
             }
@@ -236,16 +242,5 @@ fn memory(page: Page, amount: u64) -> impl Display {
     from_fn(move |f| match page {
         Page::Ordinary => write!(f, "{} of memory", bytes(amount)),
         Page::Huge(size) => write!(f, "{} of {} hugepages", bytes(amount), bytes(size)),
-    })
-}
-
-/// For reading, not for parsing back: cut to a tenth of the largest unit.
-fn bytes(amount: u64) -> impl Display {
-    const UNITS: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-    let power = amount.checked_ilog(1024).unwrap_or(0);
-    let (tenths, unit) = ((u128::from(amount) * 10) >> (10 * power), UNITS[power as usize]);
-    from_fn(move |f| match tenths % 10 {
-        0 => write!(f, "{}{unit}", tenths / 10),
-        tenth => write!(f, "{}.{tenth}{unit}", tenths / 10),
     })
 }

@@ -118,3 +118,13 @@ fn bound_memory_that_outgrows_its_node_adds_the_nearest_and_never_narrows() {
     assert_eq!(host.0.usage()[2].memory.planned_bytes, 0);
     assert_eq!(host.place("a", demand(999)).mems, nodes("0-3"), "with no room anywhere it is unconfined, not short");
 }
+
+#[test]
+fn a_near_miss_is_not_rounded_into_a_fit() {
+    let mut machine = parts(2, 8, 1);
+    machine.nodes[0].memory_bytes -= 30 << 20;
+    let mut host = Host::new(machine);
+    host.place("a", sized(2, 16));
+    let details = host.0.claim("a").unwrap().reason.details();
+    assert!(details[0].ends_with("but 30Mi short of the 16Gi of memory needed"), "{details:?}");
+}

@@ -76,7 +76,10 @@ fn the_scheduler_counts_a_swap_between_containers_twice_until_1_37() {
         .reporting("b", amounts("1", "1Gi"), fixed("4", "1Gi"))
         .in_progress()
         .read();
-    let committed = |version| facts.committed(Counting::of_version(version)).cpu_millis;
+    let committed = |version: &str| {
+        let node = serde_json::json!({"status": {"nodeInfo": {"kubeletVersion": version}}});
+        facts.committed(Capacity::of_node(&serde_json::from_value(node).unwrap()).unwrap().counting).cpu_millis
+    };
     assert_eq!(["v1.33.1", "v1.36.4+k3s1", "v1.37.0-eks-1", ""].map(committed), [8000, 8000, 5000, 8000]);
 }
 
