@@ -1,11 +1,13 @@
 //! `numapod controller`: the resize controller.
 
-use std::net::SocketAddr;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
+use nix::errno::Errno;
 use numapod_controller::{Controller, Options, PrometheusOptions};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -35,7 +37,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = interval)]
     interval: Duration,
     /// Where to serve /metrics and /healthz
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:9848")]
+    #[arg(long, value_name = "ADDRESS", default_value = "[::]:9848")]
     metrics_address: SocketAddr,
     #[command(flatten)]
     cluster: ClusterArgs,
@@ -50,6 +52,17 @@ fn interval(text: &str) -> Result<Duration> {
         "must be from 1s to 1h"
     );
     Ok(interval.unsigned_abs())
+}
+
+/// `[::]` takes both families, or IPv4 alone on a kernel without IPv6.
+async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let lacks_ipv6 = |error: &io::Error| error.raw_os_error() == Some(Errno::EAFNOSUPPORT as i32);
+    match TcpListener::bind(address).await {
+        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && lacks_ipv6(&error) => {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
+        }
+        result => result,
+    }
 }
 
 pub(crate) fn run(args: Args) -> Result<Verdict> {
@@ -67,7 +80,7 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
         let controller = Controller::new(options)?;
         let client = args.cluster.connect().await?.client;
         let address = args.metrics_address;
-        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let listener = listen(address).await.with_context(|| format!("cannot listen on {address}"))?;
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let shutdown = async {
             tokio::select! {

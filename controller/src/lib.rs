@@ -5,7 +5,7 @@
 //! in the policy's status, and nothing else has to survive a change of leader.
 
 mod cluster;
-pub mod crd;
+mod crd;
 mod decision;
 mod leader;
 mod lease;
@@ -17,6 +17,7 @@ mod readings;
 mod reconcile;
 mod report;
 mod resize;
+mod server;
 mod status;
 mod subject;
 mod text;
@@ -92,7 +93,7 @@ impl Controller {
         // Only the shutdown ever ends.
         tokio::select! {
             () = terms => {}
-            _ = axum::serve(listener, metrics.router()) => {}
+            never = server::serve(listener, metrics.router()) => match never {},
             () = shutdown => {}
         }
         elector.release().await;

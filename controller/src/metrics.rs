@@ -27,7 +27,7 @@ pub(crate) struct DecisionLabels {
 
 impl DecisionLabels {
     fn new(name: &PolicyName, action: Action, outcome: Outcome) -> Self {
-        let [action, outcome] = [format!("{action:?}"), format!("{outcome:?}")].map(|label| label.to_lowercase());
+        let [action, outcome] = [action.as_str(), outcome.as_str()].map(str::to_lowercase);
         Self { namespace: name.namespace.clone(), policy: name.policy.clone(), action, outcome }
     }
 }

@@ -3,7 +3,7 @@
 //! The status is written with the policy's resource version, so of two leaders only one can record a decision, and
 //! a leader that dies at any point leaves either no decision or one that the next can finish.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::Mirror;
 use crate::crd::{Mode, Outcome, PodResizePolicy, PolicyStatus, Record};
-use crate::decision::{self, Input, Note, Trends};
+use crate::decision::{self, Input, Note, Trend, Trends};
 use crate::leader::{Context, Survey};
 use crate::policy::Policy;
 use crate::readings::Readings;
@@ -34,12 +34,14 @@ const POD_LIST_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_GAP_INTERVALS: u32 = 3;
 const MAX_GAP_SLACK: Duration = Duration::from_secs(5);
 
-/// What is kept of a policy between evaluations. All of it can be rebuilt.
+/// What is kept of a policy between evaluations. A new leader does without it.
 pub(crate) struct Reconciler {
     context: Arc<Context>,
     namespace: String,
     api: Api<Pod>,
     pods: Option<(Selector, Mirror<Subject>)>,
+    /// Judges the changes under way after an edit has made the policy unreadable.
+    last_valid: Option<Policy>,
     trends: Trends,
     /// When the trends were last brought up to date, and for which generation of the policy.
     observed: Option<(Instant, i64)>,
@@ -51,7 +53,7 @@ impl Reconciler {
         let namespace = policy.namespace().unwrap_or_default();
         let api = Api::namespaced(context.client.clone(), &namespace);
         let reporter = Reporter::new(context.client.clone(), policy.object_ref(&()), context.metrics.clone());
-        Self { context, namespace, api, pods: None, trends: Trends::new(), observed: None, reporter }
+        Self { context, namespace, api, pods: None, last_valid: None, trends: Trends::new(), observed: None, reporter }
     }
 
     pub(crate) async fn evaluate(&mut self, mut object: PodResizePolicy, survey: &Survey) -> kube::Result<()> {
@@ -61,17 +63,31 @@ impl Reconciler {
     }
 
     async fn evaluate_and_act(&mut self, object: &mut PodResizePolicy, survey: &Survey) -> kube::Result<()> {
-        let policy = match Policy::read(object) {
-            Ok(policy) => policy,
-            Err(error) => return self.halt(object, ("InvalidPolicy", clip(&error.to_string()))).await,
+        let mut halted = None;
+        let mut policy = match Policy::read(object) {
+            Ok(policy) => self.last_valid.insert(policy).clone(),
+            Err(error) => {
+                let finding = ("InvalidPolicy", clip(&error.to_string()));
+                let Some(last_valid) = self.last_valid.clone() else { return self.halt(object, finding).await };
+                halted = Some(finding);
+                last_valid
+            }
         };
+        policy.mode = object.spec.mode;
         let Ok(mut pods) = tokio::time::timeout(POD_LIST_TIMEOUT, self.selected(&policy.selector)).await else {
             let message = "the API server has not listed the pods yet; check the selector and the controller's log";
             return self.halt(object, ("PodsNotListed", message.to_owned())).await;
         };
         if pods.len() > MAX_PODS {
             let message = format!("the selector matches over {MAX_PODS} pods; split them among several policies");
-            return self.halt(object, ("TooManyPods", message)).await;
+            halted.get_or_insert(("TooManyPods", message));
+        }
+        let previous = object.status.as_ref().map_or(&[][..], |status| &status.pods);
+        if halted.is_some() {
+            // No resize starts, but those under way keep their deadlines and guards.
+            let on_record: HashSet<&String> = previous.iter().map(|record| &record.uid).collect();
+            pods.retain(|pod| on_record.contains(&pod.facts.uid));
+            policy.max_concurrent = 0;
         }
         let context = self.context.clone();
         let readings = if pods.is_empty() {
@@ -79,7 +95,6 @@ impl Reconciler {
         } else {
             context.prometheus.read(&self.namespace, &policy, &context.metrics).await
         };
-        let previous = object.status.as_ref().map_or(&[][..], |status| &status.pods);
         self.refresh(&mut pods, previous).await?;
 
         self.check_continuity(object.metadata.generation.unwrap_or(0));
@@ -90,7 +105,7 @@ impl Reconciler {
         let decision =
             decision::decide(input, context.cluster.room(&self.namespace, &pods), previous, &mut self.trends);
         let findings = Findings {
-            halted: None,
+            halted,
             unsupported: policy.container.is_none() && !resizes_budgets,
             hpa: context.cluster.hpa_overlap(&self.namespace, &policy, &pods),
         };
@@ -156,8 +171,10 @@ impl Reconciler {
 
     fn check_continuity(&mut self, generation: i64) {
         let max_gap = self.context.interval * MAX_GAP_INTERVALS + MAX_GAP_SLACK;
-        if !self.observed.is_some_and(|(at, observed)| observed == generation && at.elapsed() <= max_gap) {
-            self.trends.clear();
+        match self.observed.filter(|&(_, observed)| observed == generation) {
+            None => self.trends.clear(),
+            Some((at, _)) if at.elapsed() > max_gap => self.trends.values_mut().for_each(Trend::restart_windows),
+            Some(_) => {}
         }
         self.observed = Some((Instant::now(), generation));
     }

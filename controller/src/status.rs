@@ -16,7 +16,7 @@ pub(crate) type Finding = (&'static str, String);
 /// What is known of the policy as a whole.
 #[derive(Default)]
 pub(crate) struct Findings {
-    /// The policy cannot be evaluated at all.
+    /// Why no resize can start.
     pub(crate) halted: Option<Finding>,
     pub(crate) unsupported: bool,
     pub(crate) hpa: Option<String>,

@@ -7,26 +7,26 @@ use serde::{Deserialize, Serialize};
 /// Requests and limits of the container or budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Size {
+pub(crate) struct Size {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub cpu_millis: Option<u64>,
+    pub cpu_request_millis: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_limit_millis: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory_bytes: Option<u64>,
+    pub memory_request_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_limit_bytes: Option<u64>,
 }
 
 impl Size {
-    pub fn request(&self, resource: Resource) -> Option<u64> {
+    pub(crate) fn request(&self, resource: Resource) -> Option<u64> {
         match resource {
-            Resource::Cpu => self.cpu_millis,
-            Resource::Memory => self.memory_bytes,
+            Resource::Cpu => self.cpu_request_millis,
+            Resource::Memory => self.memory_request_bytes,
         }
     }
 
-    pub fn limit(&self, resource: Resource) -> Option<u64> {
+    pub(crate) fn limit(&self, resource: Resource) -> Option<u64> {
         match resource {
             Resource::Cpu => self.cpu_limit_millis,
             Resource::Memory => self.memory_limit_bytes,
@@ -35,8 +35,8 @@ impl Size {
 
     pub(crate) fn with(self, resource: Resource, request: Option<u64>, limit: Option<u64>) -> Self {
         match resource {
-            Resource::Cpu => Self { cpu_millis: request, cpu_limit_millis: limit, ..self },
-            Resource::Memory => Self { memory_bytes: request, memory_limit_bytes: limit, ..self },
+            Resource::Cpu => Self { cpu_request_millis: request, cpu_limit_millis: limit, ..self },
+            Resource::Memory => Self { memory_request_bytes: request, memory_limit_bytes: limit, ..self },
         }
     }
 

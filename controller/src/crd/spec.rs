@@ -37,7 +37,7 @@ use super::PolicyStatus;
         "message": "container cannot be changed; create another policy",
     },
 ]))]
-pub struct PolicySpec {
+pub(crate) struct PolicySpec {
     /// The pods to resize, in the policy's namespace.
     #[schemars(schema_with = "selector_schema")]
     pub selector: LabelSelector,
@@ -122,7 +122,7 @@ fn number<const N: u32>() -> u32 {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum Mode {
+pub(crate) enum Mode {
     #[default]
     Recommend,
     Apply,
@@ -134,7 +134,7 @@ pub enum Mode {
     {"rule": "quantity(string(self.min)).isGreaterThan(quantity('0'))", "message": "min must be above zero"},
     {"rule": "quantity(string(self.step)).isGreaterThan(quantity('0'))", "message": "step must be above zero"},
 ]))]
-pub struct Bounds {
+pub(crate) struct Bounds {
     /// The smallest request.
     pub min: Quantity,
     /// The largest request.
@@ -157,7 +157,7 @@ pub struct Bounds {
         "message": "CpuUsage and CpuThrottling are for cpu; WorkingSet and OomKills are for memory",
     },
 ]))]
-pub struct Signal {
+pub(crate) struct Signal {
     /// Names the signal in status, events and logs.
     #[schemars(length(max = 32), pattern(r"^[A-Za-z0-9][-_A-Za-z0-9]*$"))]
     pub name: String,
@@ -176,7 +176,7 @@ pub struct Signal {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum Builtin {
+pub(crate) enum Builtin {
     CpuUsage,
     CpuThrottling,
     WorkingSet,
@@ -188,7 +188,7 @@ pub enum Builtin {
     {"rule": "has(self.min) || has(self.max)", "message": "set min, max or both"},
     {"rule": "!has(self.min) || !has(self.max) || self.min <= self.max", "message": "min must not be above max"},
 ]))]
-pub struct Guard {
+pub(crate) struct Guard {
     /// Names the guard in status, events and logs.
     #[schemars(length(max = 32), pattern(r"^[A-Za-z0-9][-_A-Za-z0-9]*$"))]
     pub name: String,
@@ -204,7 +204,7 @@ pub struct Guard {
 /// A Kubernetes quantity, which YAML may give as a number.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(untagged)]
-pub enum Quantity {
+pub(crate) enum Quantity {
     Text(String),
     Number(serde_json::Number),
 }
@@ -231,7 +231,7 @@ impl JsonSchema for Quantity {
 
 /// Hours, minutes and seconds, such as `1h30m` or `90s`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct Duration(pub String);
+pub(crate) struct Duration(pub String);
 
 impl Duration {
     fn minutes<const N: u32>() -> Self {

@@ -9,7 +9,7 @@ use super::Size;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct PolicyStatus {
+pub(crate) struct PolicyStatus {
     /// The generation of the policy that this status is about.
     pub observed_generation: i64,
     /// How many unfinished pods the selector matches.
@@ -49,7 +49,7 @@ fn conditions_schema(_: &mut SchemaGenerator) -> Schema {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub(crate) struct Record {
     pub name: String,
     pub uid: String,
     /// The pod's generation when it was last looked at. An older copy of the pod is not acted on.
@@ -75,6 +75,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "is_zero")]
     #[schemars(range(max = 255))]
     pub failures: u8,
+    /// The controller's own bookkeeping, which may change in any release.
     /// Shrinks in a row that had to be grown back soon. Each doubles the wait before the next shrink.
     #[serde(default, skip_serializing_if = "is_zero")]
     #[schemars(range(max = 255))]
@@ -89,7 +90,7 @@ fn is_zero(count: &u8) -> bool {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum State {
+pub(crate) enum State {
     #[default]
     Steady,
     Recommended,
@@ -106,9 +107,30 @@ pub enum State {
     Paused,
 }
 
+impl State {
+    /// An event reason.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Steady => "Steady",
+            Self::Recommended => "Recommended",
+            Self::Queued => "Queued",
+            Self::Resizing => "Resizing",
+            Self::Verifying => "Verifying",
+            Self::Backoff => "Backoff",
+            Self::Blocked => "Blocked",
+            Self::Waiting => "Waiting",
+            Self::InvalidData => "InvalidData",
+            Self::NotResizable => "NotResizable",
+            Self::Unsupported => "Unsupported",
+            Self::Conflict => "Conflict",
+            Self::Paused => "Paused",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Change {
+pub(crate) struct Change {
     pub action: Action,
     pub from: Size,
     pub to: Size,
@@ -124,26 +146,40 @@ pub struct Change {
     /// When it reached its outcome.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub outcome_at: Timestamp,
+    /// The controller's own bookkeeping, which may change in any release.
     /// The restart count that the pod's containers may reach together: those before the change, and those it plans.
     #[serde(default)]
     pub restarts_allowed: u64,
+    /// The controller's own bookkeeping, which may change in any release.
     /// The pod's OOM kills before the change, if known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oom_kills: Option<f64>,
+    /// The controller's own bookkeeping, which may change in any release.
     /// Guards that have been breached since before the change, and so say nothing against it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub excused_guards: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum Action {
+pub(crate) enum Action {
     Resize,
     Withdraw,
     Rollback,
 }
 
+impl Action {
+    /// Part of event reasons and metric labels.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Resize => "Resize",
+            Self::Withdraw => "Withdraw",
+            Self::Rollback => "Rollback",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum Outcome {
+pub(crate) enum Outcome {
     Recommended,
     // Recorded here, and perhaps not sent yet.
     Decided,
@@ -165,28 +201,46 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// Part of event reasons and metric labels.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Recommended => "Recommended",
+            Self::Decided => "Decided",
+            Self::Sent => "Sent",
+            Self::Applied => "Applied",
+            Self::Succeeded => "Succeeded",
+            Self::Expired => "Expired",
+            Self::Infeasible => "Infeasible",
+            Self::Refused => "Refused",
+            Self::Unsupported => "Unsupported",
+            Self::Failed => "Failed",
+            Self::Abandoned => "Abandoned",
+        }
+    }
+
     /// Whether the change takes one of the policy's `maxConcurrent` places.
-    pub fn is_in_flight(self) -> bool {
+    pub(crate) fn is_in_flight(self) -> bool {
         matches!(self, Self::Decided | Self::Sent)
     }
 
-    pub fn is_open(self) -> bool {
+    pub(crate) fn is_open(self) -> bool {
         self.is_in_flight() || self == Self::Applied
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Pause {
+pub(crate) struct Pause {
     pub reason: PauseReason,
     pub cause: String,
+    /// The controller's own bookkeeping, which may change in any release.
     /// The pod's resize.numapod.io/resume annotation when it was paused. Any other value resumes it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub resume_token: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-pub enum PauseReason {
+pub(crate) enum PauseReason {
     GuardBreached,
     Restarted,
     OomKilled,
@@ -194,4 +248,19 @@ pub enum PauseReason {
     InvalidData,
     Edited,
     UndoFailed,
+}
+
+impl PauseReason {
+    /// Opens the message of a Paused event.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::GuardBreached => "GuardBreached",
+            Self::Restarted => "Restarted",
+            Self::OomKilled => "OomKilled",
+            Self::RetriesSpent => "RetriesSpent",
+            Self::InvalidData => "InvalidData",
+            Self::Edited => "Edited",
+            Self::UndoFailed => "UndoFailed",
+        }
+    }
 }

@@ -50,7 +50,7 @@ impl<'a> Case<'a> {
         let state = self.record.state;
         if state != self.state_before && matches!(state, Blocked | Conflict | InvalidData | NotResizable | Unsupported)
         {
-            self.note(format!("{state:?}"), self.record.message.clone(), true, None);
+            self.note(state.as_str().into(), self.record.message.clone(), true, None);
         }
         notes.append(&mut self.notes);
         self.record
@@ -165,7 +165,7 @@ impl<'a> Case<'a> {
     pub(super) fn pause(&mut self, reason: PauseReason, cause: &str) {
         self.record.pause = Some(Pause { reason, cause: clip(cause), resume_token: self.pod.resume_token.clone() });
         self.set(State::Paused, "");
-        self.note("Paused".into(), format!("{reason:?}: {}", clip(cause)), true, None);
+        self.note("Paused".into(), format!("{}: {}", reason.as_str(), clip(cause)), true, None);
     }
 
     /// A change from the present size, not yet on record.
@@ -201,7 +201,7 @@ impl<'a> Case<'a> {
         let sizes = change.from.describe_change(change.to);
         let message = if detail.is_empty() { sizes } else { format!("{sizes}: {}", clip(detail)) };
         let is_warning = !matches!(outcome, Recommended | Decided | Sent | Applied | Succeeded);
-        self.note(format!("{:?}{outcome:?}", change.action), message, is_warning, Some(change));
+        self.note([change.action.as_str(), outcome.as_str()].concat(), message, is_warning, Some(change));
     }
 
     fn abandon(&mut self, cause: &str) {

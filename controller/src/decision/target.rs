@@ -13,6 +13,13 @@ use crate::subject::Part;
 const ONE_CPU: u64 = 1000;
 const MEBIBYTE: u64 = 1 << 20;
 
+/// What decides whether each container runs on a slice, the pod pool or the node pool.
+#[derive(PartialEq)]
+struct Roles {
+    exclusive: Vec<String>,
+    has_whole_budget: bool,
+}
+
 impl Case<'_> {
     /// `from` with the wished resource one step on. `None` if it is as far as it should go; an error says what is
     /// in the way.
@@ -24,7 +31,7 @@ impl Case<'_> {
         room: &Room,
     ) -> Result<Option<Size>, String> {
         let (facts, resource) = (&self.pod.facts, wish.resource);
-        let Some(mut bounds) = self.policy.bounds(resource) else { return Ok(None) };
+        let Some(bounds) = self.policy.bounds(resource) else { return Ok(None) };
         let Some(current) = from.request(resource).filter(|&request| request > 0) else {
             return match wish.direction {
                 Direction::Shrink => Ok(None),
@@ -34,10 +41,15 @@ impl Case<'_> {
                 Direction::Grow => Err("there is no request, and one that is added could never be rolled back".into()),
             };
         };
-        if resource == Resource::Cpu && self.needs_whole_cpus() {
-            bounds = whole_cpus(bounds).ok_or("the CPUs are exclusive, and no whole number lies within the bounds")?;
-        }
-        let Some(request) = step(current, wish.direction, bounds) else { return Ok(None) };
+        let at = |request| {
+            let limit = from.limit(resource).map(|limit| scaled_limit(resource, limit, current, request));
+            from.with(resource, Some(request), limit)
+        };
+        let request = match resource {
+            Resource::Cpu => self.cpu_step(current, wish.direction, bounds, at)?,
+            Resource::Memory => step(current, wish.direction, bounds),
+        };
+        let Some(request) = request else { return Ok(None) };
         if wish.direction == Direction::Shrink {
             let mut floor = wish.floor;
             if resource == Resource::Memory {
@@ -49,8 +61,7 @@ impl Case<'_> {
             }
         }
 
-        let limit = from.limit(resource).map(|limit| scaled_limit(resource, limit, current, request));
-        let to = from.with(resource, Some(request), limit);
+        let to = at(request);
         let whole = self.part.resized(facts, to);
         self.check_pod(to, &whole, resource)?;
         room.check(self.pod, self.part, &whole, resource)?;
@@ -63,13 +74,50 @@ impl Case<'_> {
         Some(working_set * (1.0 + self.policy.memory_margin))
     }
 
-    /// By the default rules, since a node's own are not in the API. Where they differ, whole CPUs do no harm.
-    fn needs_whole_cpus(&self) -> bool {
+    /// A step that keeps every container's role. What is pinned moves by whole CPUs. What is not misses by a millicore
+    /// each request that would pin it, since it could never take a fractional step from there.
+    fn cpu_step(
+        &self,
+        current: u64,
+        direction: Direction,
+        bounds: Bounds,
+        at: impl Fn(u64) -> Size,
+    ) -> Result<Option<u64>, String> {
+        let roles = self.roles(at(current));
+        if self.is_pinned(&roles) {
+            let whole = whole_steps(bounds, current)
+                .filter(|whole| (whole.min, whole.max) != (current, current) || bounds.min == bounds.max)
+                .ok_or("a pod set moves by whole CPUs, and no such step ends within the bounds; widen them")?;
+            return Ok(step(current, direction, whole));
+        }
+        let Some(request) = step(current, direction, bounds) else { return Ok(None) };
+        let nearest = match direction {
+            Direction::Grow => [request, request - 1, request + 1],
+            Direction::Shrink => [request, request + 1, request - 1],
+        };
+        let allowed = bounds.min..=bounds.max;
+        match nearest.into_iter().find(|&it| it != current && allowed.contains(&it) && self.roles(at(it)) == roles) {
+            None if !allowed.contains(&current) => {
+                Err("the bounds allow only a size that would pin CPUs; set that in the pod's template".into())
+            }
+            found => Ok(found),
+        }
+    }
+
+    /// By the default rules, since a node's own are not in the API. Where they differ, keeping these does no harm.
+    fn roles(&self, size: Size) -> Roles {
         let facts = &self.pod.facts;
-        facts.intent(&facts.desired, &Rules::default()).demand.is_some_and(|demand| match self.part {
-            Part::Container(index) => demand.exclusive.iter().any(|(name, _)| *name == facts.containers[index].name),
-            Part::Budget => demand.budget.is_some(),
-        })
+        let demand = facts.intent(&self.part.resized(facts, size), &Rules::default()).demand.unwrap_or_default();
+        let exclusive = demand.exclusive.into_iter().map(|(name, _)| name).collect();
+        Roles { exclusive, has_whole_budget: demand.budget.is_some() }
+    }
+
+    /// Whether the part's CPU request decides the size of a slice or of the pod set.
+    fn is_pinned(&self, roles: &Roles) -> bool {
+        let facts = &self.pod.facts;
+        let Part::Container(index) = self.part else { return roles.has_whole_budget };
+        let budget_is_sum = Part::Budget.of(&facts.desired).request(Resource::Cpu).is_none();
+        roles.exclusive.contains(&facts.containers[index].name) || (roles.has_whole_budget && budget_is_sum)
     }
 
     fn check_pod(&self, to: Size, whole: &PodSize, resource: Resource) -> Result<(), String> {
@@ -110,9 +158,11 @@ impl Case<'_> {
     }
 }
 
-fn whole_cpus(bounds: Bounds) -> Option<Bounds> {
-    let min = bounds.min.checked_next_multiple_of(ONE_CPU)?;
-    let max = bounds.max - bounds.max % ONE_CPU;
+/// The bounds narrowed to what lies a whole number of CPUs from `current`.
+fn whole_steps(bounds: Bounds, current: u64) -> Option<Bounds> {
+    let fraction = current % ONE_CPU;
+    let min = bounds.min.saturating_sub(fraction).checked_next_multiple_of(ONE_CPU)? + fraction;
+    let max = bounds.max.checked_sub(fraction)? / ONE_CPU * ONE_CPU + fraction;
     (min <= max).then_some(Bounds { min, max, step: bounds.step.checked_next_multiple_of(ONE_CPU)? })
 }
 

@@ -165,7 +165,9 @@ impl Case<'_> {
             && self.record.size.exceeds(&change.from, memory);
         let was_killed = self.was_oom_killed(change, readings);
         let needed = was_killed
-            || self.memory_floor(readings).is_some_and(|floor| (change.from.memory_bytes.unwrap_or(0) as f64) < floor);
+            || self
+                .memory_floor(readings)
+                .is_some_and(|floor| (change.from.request(memory).unwrap_or(0) as f64) < floor);
         if (was_killed && is_granted) || (needed && in_force.exceeds(&change.from, memory)) {
             change.from.taking(memory, &change.to)
         } else {

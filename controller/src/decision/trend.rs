@@ -78,6 +78,11 @@ impl Trend {
         view
     }
 
+    /// For a gap between readings. Queries that time out make such gaps, so the time without data goes on counting.
+    pub(crate) fn restart_windows(&mut self) {
+        self.streaks.fill(None);
+    }
+
     pub(super) fn is_blind_too_long(&self, now: Timestamp, policy: &Policy) -> bool {
         self.invalid_since.is_some_and(|since| now.duration_since(since) >= policy.invalid_data_timeout)
     }

@@ -74,3 +74,29 @@ fn a_policy_with_too_many_pods_is_refused_before_any_query() {
     stage.until_condition("Ready", "False", "over 1000 pods");
     assert!(stage.prometheus.queries().is_empty());
 }
+
+#[test]
+fn a_halted_policy_starts_nothing_and_still_guards_its_changes() {
+    fn add_pods(stage: &Stage) {
+        (0..1000).for_each(|index| stage.put_pod(&format!("pod-{index}"), json!({"containers": [{"name": "app"}]})));
+    }
+    fn spoil(stage: &Stage) {
+        stage.api.edit(POLICIES, NAMESPACE, "api", |policy| policy["spec"]["cpu"]["max"] = "1e99".into());
+    }
+    for (halt, words) in [(add_pods as fn(&Stage), "over 1000 pods"), (spoil, "spec.cpu.max")] {
+        let stage = Stage::with_busy_pod(json!({"guards": [{"name": "latency", "query": "latency", "max": 1}]}));
+        stage.put_pod("b", json!({"containers": [{"name": "app", "resources": guaranteed("2", "1Gi")}]}));
+        stage.prometheus.set("latency", &[("a", 0.5), ("b", 0.5)]);
+        let _replica = stage.start();
+        stage.until_change("Resize", "Sent");
+        halt(&stage);
+        stage.until_condition("Ready", "False", words);
+        stage.prometheus.set("queue", &[("a", 500.0), ("b", 500.0)]);
+        stage.edit_pod(apply);
+        stage.until_change("Resize", "Applied");
+        stage.idle();
+        stage.prometheus.set("latency", &[("a", 2.0), ("b", 0.5)]);
+        stage.until_change("Rollback", "Sent");
+        assert_eq!((stage.cpu(), stage.resizes().len()), (json!("2"), 2));
+    }
+}

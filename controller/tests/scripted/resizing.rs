@@ -53,7 +53,7 @@ fn the_default_mode_only_recommends() {
     stage.api.edit(POLICIES, NAMESPACE, "api", |policy| drop(policy["spec"].as_object_mut().unwrap().remove("mode")));
     let _replica = stage.start();
     stage.until_change("Resize", "Recommended");
-    assert_eq!(stage.record()["change"]["to"]["cpuMillis"], 3000);
+    assert_eq!(stage.record()["change"]["to"]["cpuRequestMillis"], 3000);
     stage.idle();
     assert_eq!((stage.resizes().len(), stage.api.list("events").len()), (0, 1));
 }

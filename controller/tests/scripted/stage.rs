@@ -25,7 +25,7 @@ pub(crate) struct Replica {
     runtime: Runtime,
     task: tokio::task::JoinHandle<()>,
     stop: oneshot::Sender<()>,
-    address: SocketAddr,
+    pub(crate) address: SocketAddr,
 }
 
 impl Replica {

@@ -424,9 +424,9 @@ spec:
                           format: date-time
                           type: string
                         excusedGuards:
-                          description: >-
-                            Guards that have been breached since before the change, and so say nothing
-                            against it.
+                          description: |-
+                            The controller's own bookkeeping, which may change in any release.
+                            Guards that have been breached since before the change, and so say nothing against it.
                           items:
                             type: string
                           type: array
@@ -437,11 +437,7 @@ spec:
                               minimum: 0.0
                               nullable: true
                               type: integer
-                            cpuMillis:
-                              minimum: 0.0
-                              nullable: true
-                              type: integer
-                            memoryBytes:
+                            cpuRequestMillis:
                               minimum: 0.0
                               nullable: true
                               type: integer
@@ -449,9 +445,15 @@ spec:
                               minimum: 0.0
                               nullable: true
                               type: integer
+                            memoryRequestBytes:
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
                           type: object
                         oomKills:
-                          description: The pod's OOM kills before the change, if known.
+                          description: |-
+                            The controller's own bookkeeping, which may change in any release.
+                            The pod's OOM kills before the change, if known.
                           format: double
                           nullable: true
                           type: number
@@ -479,7 +481,9 @@ spec:
                           type: string
                         restartsAllowed:
                           default: 0
-                          description: "The restart count that the pod's containers may reach together: those before the change, and those it plans."
+                          description: |-
+                            The controller's own bookkeeping, which may change in any release.
+                            The restart count that the pod's containers may reach together: those before the change, and those it plans.
                           minimum: 0.0
                           type: integer
                         to:
@@ -489,15 +493,15 @@ spec:
                               minimum: 0.0
                               nullable: true
                               type: integer
-                            cpuMillis:
-                              minimum: 0.0
-                              nullable: true
-                              type: integer
-                            memoryBytes:
+                            cpuRequestMillis:
                               minimum: 0.0
                               nullable: true
                               type: integer
                             memoryLimitBytes:
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            memoryRequestBytes:
                               minimum: 0.0
                               nullable: true
                               type: integer
@@ -533,15 +537,15 @@ spec:
                             minimum: 0.0
                             nullable: true
                             type: integer
-                          cpuMillis:
-                            minimum: 0.0
-                            nullable: true
-                            type: integer
-                          memoryBytes:
+                          cpuRequestMillis:
                             minimum: 0.0
                             nullable: true
                             type: integer
                           memoryLimitBytes:
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          memoryRequestBytes:
                             minimum: 0.0
                             nullable: true
                             type: integer
@@ -569,9 +573,9 @@ spec:
                           - UndoFailed
                           type: string
                         resumeToken:
-                          description: >-
-                            The pod's resize.numapod.io/resume annotation when it was paused. Any other
-                            value resumes it.
+                          description: |-
+                            The controller's own bookkeeping, which may change in any release.
+                            The pod's resize.numapod.io/resume annotation when it was paused. Any other value resumes it.
                           type: string
                       required:
                       - cause
@@ -583,9 +587,9 @@ spec:
                       nullable: true
                       type: string
                     reversals:
-                      description: >-
-                        Shrinks in a row that had to be grown back soon. Each doubles the wait before
-                        the next shrink.
+                      description: |-
+                        The controller's own bookkeeping, which may change in any release.
+                        Shrinks in a row that had to be grown back soon. Each doubles the wait before the next shrink.
                       maximum: 255.0
                       minimum: 0.0
                       type: integer
@@ -596,15 +600,15 @@ spec:
                           minimum: 0.0
                           nullable: true
                           type: integer
-                        cpuMillis:
-                          minimum: 0.0
-                          nullable: true
-                          type: integer
-                        memoryBytes:
+                        cpuRequestMillis:
                           minimum: 0.0
                           nullable: true
                           type: integer
                         memoryLimitBytes:
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        memoryRequestBytes:
                           minimum: 0.0
                           nullable: true
                           type: integer

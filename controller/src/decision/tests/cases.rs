@@ -5,7 +5,7 @@ use numapod_podspec::{ConditionReason, PlacedCondition, Resources};
 
 use super::*;
 use crate::crd::State;
-use crate::decision::{LimitRange, Quota, Usage};
+use crate::decision::{LimitRange, Quota, Trend, Usage};
 use crate::readings::Unusable;
 
 const HIGH: Reading = Ok(500.0);
@@ -104,6 +104,52 @@ fn a_budget_stays_above_its_containers_and_keeps_a_pool() {
     assert!(blocked_by(world(Value::Null, "3", "2500m"), LOW).contains("above the pod's budget"));
     assert!(blocked_by(world(Value::Null, "3", "2"), LOW).contains("pod's pool"));
     assert!(blocked_by(world("app".into(), "3", "2500m"), HIGH).contains("above the pod's budget"));
+}
+
+/// Each CPU request that the first pod goes through, under high load and then under none.
+fn cpu_up_and_down(mut world: World) -> Vec<u64> {
+    for reading in [HIGH, LOW] {
+        world.read("queue", reading);
+        world.run(100);
+    }
+    world.resizes().map(|(_, change)| change.to.request(Cpu).unwrap()).collect()
+}
+
+fn with_sidecar(request: &str, cpu: Value) -> World {
+    let containers = [("app", "3"), ("proxy", request), ("logs", "500m")]
+        .map(|(name, cpu)| json!({"name": name, "resources": guaranteed(cpu, "1Gi")}));
+    World::new(policy(json!({"container": "proxy", "cpu": cpu})), vec![pod_of("a", json!({"containers": containers}))])
+}
+
+#[test]
+fn a_shared_container_never_becomes_exclusive_and_so_can_shrink_again() {
+    let world = |cpu: Value| World::new(policy(json!({"cpu": cpu})), vec![pod("a", guaranteed("500m", "1Gi"))]);
+    let sizes = cpu_up_and_down(world(json!({"min": "250m", "max": 2, "step": "500m"})));
+    assert_eq!(sizes, [999, 1499, 1999, 1499, 999, 499, 250]);
+    assert_eq!(cpu_up_and_down(world(json!({"min": 1, "max": 2, "step": "500m"}))), [1001, 1501, 1999, 1499, 1001]);
+    assert!(blocked_by(world(json!({"min": 1, "max": 1, "step": 1})), HIGH).contains("would pin CPUs"));
+}
+
+#[test]
+fn a_sidecar_neither_dissolves_nor_creates_a_pod_pool() {
+    let cpu = |max: &str| json!({"min": "300m", "max": max, "step": "100m"});
+    assert_eq!(cpu_up_and_down(with_sidecar("500m", cpu("3"))), [1500, 2500, 1500, 500]);
+    assert!(blocked_by(with_sidecar("500m", cpu("1")), HIGH).contains("whole CPUs"));
+    assert_eq!(cpu_up_and_down(with_sidecar("400m", cpu("599m"))), [499, 599, 499, 399, 300]);
+}
+
+#[test]
+fn slow_evaluations_restart_the_windows_but_not_the_wait_for_data() {
+    for (reading, pause) in [(HIGH, None), (Err(Unusable::Failed("no answer".into())), Some(PauseReason::InvalidData))]
+    {
+        let mut world = World::with_one_pod(json!({"invalidDataTimeout": "1m"}));
+        world.read("queue", reading);
+        for _ in 0..10 {
+            world.tick();
+            world.trends.values_mut().for_each(Trend::restart_windows);
+        }
+        assert_eq!((world.resizes().count(), world.pause()), (0, pause));
+    }
 }
 
 #[test]

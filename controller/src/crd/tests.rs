@@ -2,10 +2,31 @@
 
 use std::path::Path;
 
-use numapod_controller::crd::{PodResizePolicy, definition};
+use kube::CustomResourceExt;
 use serde_json::Value;
 
+use super::PodResizePolicy;
+
 const HEADER: &str = "# Generated from controller/src/crd. To update: UPDATE_CRD=1 cargo test -p numapod-controller\n";
+
+/// The `CustomResourceDefinition`, as the chart ships it.
+fn definition() -> Result<Value, serde_json::Error> {
+    let mut definition = serde_json::to_value(PodResizePolicy::crd())?;
+    drop_unsigned_formats(&mut definition);
+    Ok(definition)
+}
+
+/// The API server knows no unsigned formats, and warns about each one.
+fn drop_unsigned_formats(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.retain(|name, value| name != "format" || !value.as_str().is_some_and(|it| it.starts_with("uint")));
+            fields.values_mut().for_each(drop_unsigned_formats);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_unsigned_formats),
+        _ => {}
+    }
+}
 
 #[test]
 fn the_chart_ships_the_definition_in_the_code() {
