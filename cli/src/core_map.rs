@@ -6,10 +6,12 @@ use std::collections::HashMap;
 use std::fmt::{self, Display};
 
 use anstyle::{AnsiColor, Style};
-use numapod_podspec::{PodState, PodView};
+use numapod_api::v1;
+use numapod_podspec::PodView;
 use numapod_topology::{CpuId, CpuSet, Machine, NodeId};
 
 use crate::core_grid::{CoreGrid, ISOLATED, Mark};
+use crate::findings::is_owed_cpus;
 use crate::output::{HEADING, Table, counted, or_dash, printable};
 
 const NODE_POOL: Mark = Mark('.', Style::new().dimmed());
@@ -17,16 +19,66 @@ const RESERVED: Mark = Mark::plain('#');
 const COLOURS: [AnsiColor; 5] =
     [AnsiColor::Green, AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Yellow, AnsiColor::Blue];
 
+/// A pod on the map. States and roles are text, since a newer agent may know more of them.
+pub(crate) struct MapPod {
+    /// `NAMESPACE/NAME`.
+    name: String,
+    state: String,
+    reason: String,
+    cpus: CpuSet,
+    pool_cpus: CpuSet,
+    mems: String,
+    pub containers: Vec<v1::Container>,
+    details: Vec<String>,
+}
+
+impl From<&PodView> for MapPod {
+    fn from(pod: &PodView) -> Self {
+        let containers = pod.containers.iter().map(|container| v1::Container {
+            name: container.name.clone(),
+            role: container.role.as_str().into(),
+            cpus: container.cpus.to_string(),
+        });
+        Self {
+            name: format!("{}/{}", pod.namespace, pod.name),
+            state: pod.state.as_str().into(),
+            reason: pod.reason.clone(),
+            cpus: pod.cpus.clone(),
+            pool_cpus: pod.pool_cpus.clone(),
+            mems: pod.mems.to_string(),
+            containers: containers.collect(),
+            details: pod.details.clone(),
+        }
+    }
+}
+
+impl TryFrom<&v1::Pod> for MapPod {
+    type Error = anyhow::Error;
+
+    fn try_from(pod: &v1::Pod) -> anyhow::Result<Self> {
+        Ok(Self {
+            name: format!("{}/{}", pod.namespace, pod.name),
+            state: pod.state.clone(),
+            reason: pod.reason.clone(),
+            cpus: pod.cpus.parse()?,
+            pool_cpus: pod.pool_cpus.parse()?,
+            mems: pod.mems.clone(),
+            containers: pod.containers.clone(),
+            details: Vec::new(),
+        })
+    }
+}
+
 pub(crate) struct CoreMap<'a> {
     machine: &'a Machine,
     reserved: &'a CpuSet,
     /// Each pod, with its letter if it holds CPUs. Letters repeat after 26 pods.
-    pods: Vec<(&'a PodView, Option<char>)>,
+    pods: Vec<(&'a MapPod, Option<char>)>,
     held: HashMap<CpuId, Mark>,
 }
 
 impl<'a> CoreMap<'a> {
-    pub(crate) fn new(machine: &'a Machine, reserved: &'a CpuSet, pods: &'a [PodView]) -> Self {
+    pub(crate) fn new(machine: &'a Machine, reserved: &'a CpuSet, pods: &'a [MapPod]) -> Self {
         let mut map = Self { machine, reserved, pods: Vec::new(), held: HashMap::new() };
         let mut marks = ('A'..='Z').cycle().zip(COLOURS.into_iter().cycle());
         for pod in pods {
@@ -66,14 +118,10 @@ impl<'a> CoreMap<'a> {
     fn pod_table(&self) -> Table {
         let mut table = Table::new(["  POD", "STATE", "CPUS", "MEMS", "REASON"]);
         for (pod, letter) in &self.pods {
-            let name = format!("{} {}/{}", letter.unwrap_or(' '), pod.namespace, pod.name);
-            table.row([name, pod.state.as_str().into(), or_dash(&pod.cpus), or_dash(&pod.mems), pod.reason.clone()]);
+            let name = format!("{} {}", letter.unwrap_or(' '), pod.name);
+            table.row([name, pod.state.clone(), or_dash(&pod.cpus), or_dash(&pod.mems), pod.reason.clone()]);
             for container in pod.containers.iter().filter(|_| letter.is_some()) {
-                table.row([
-                    format!("    {}", container.name),
-                    container.role.as_str().into(),
-                    or_dash(&container.cpus),
-                ]);
+                table.row([format!("    {}", container.name), container.role.clone(), or_dash(&container.cpus)]);
             }
         }
         table
@@ -96,12 +144,8 @@ impl Display for CoreMap<'_> {
             write!(f, "\n{}", self.pod_table())?;
         }
         for (pod, _) in &self.pods {
-            if matches!(pod.state, PodState::Waiting | PodState::Short) && !pod.details.is_empty() {
-                writeln!(
-                    f,
-                    "\n{}",
-                    printable(format_args!("{}/{} is {}:", pod.namespace, pod.name, pod.state.as_str()))
-                )?;
+            if is_owed_cpus(&pod.state) && !pod.details.is_empty() {
+                writeln!(f, "\n{}", printable(format_args!("{} is {}:", pod.name, pod.state)))?;
                 pod.details.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
             }
         }

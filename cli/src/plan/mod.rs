@@ -22,7 +22,7 @@ use numapod_topology::{CpuSet, Machine};
 use self::script::Script;
 use self::simulation::{Outcome, Plan, simulate};
 use crate::Verdict;
-use crate::core_map::CoreMap;
+use crate::core_map::{CoreMap, MapPod};
 use crate::input::{Input, load_config};
 use crate::output::{self, Output, Table, or_dash};
 use crate::topology::MachineArgs;
@@ -85,7 +85,8 @@ fn read_script(paths: &[PathBuf], config: &Config) -> Result<Script> {
 }
 
 fn for_people(plan: &Plan, machine: &Machine) -> String {
-    let core_map = CoreMap::new(machine, &plan.reserved_cpus, &plan.pods);
+    let pods: Vec<_> = plan.pods.iter().map(MapPod::from).collect();
+    let core_map = CoreMap::new(machine, &plan.reserved_cpus, &pods);
     let final_state = format!("{core_map}\nNode pool: {}\n", plan.shared_cpus);
     // When every step is an arrival, the table of pods already tells the whole story.
     if plan.steps.len() == plan.pods.len() {

@@ -5,11 +5,11 @@ use std::fmt::{self, Display};
 
 use anyhow::{Context, Result};
 use numapod_api::v1;
-use numapod_podspec::{PodView, quantity};
+use numapod_podspec::quantity;
 use numapod_topology::CpuSet;
 
 use super::Report;
-use crate::core_map::CoreMap;
+use crate::core_map::{CoreMap, MapPod};
 use crate::findings;
 use crate::output::{self, HEADING, Table, counted, or_dash, printable};
 
@@ -20,16 +20,15 @@ pub(super) struct Screen<'a> {
     report: &'a Report,
     reserved: CpuSet,
     /// The pods that hold CPUs or are owed some, those that are owed first.
-    pods: Vec<PodView>,
+    pods: Vec<MapPod>,
 }
 
 impl<'a> Screen<'a> {
     pub(super) fn new(report: &'a Report) -> Result<Self> {
         let mut listed: Vec<_> = report.placements.pods.iter().filter(|pod| pod.state != "shared").collect();
         listed.sort_by_key(|pod| !findings::is_owed_cpus(&pod.state));
-        // The message and the view are two forms of the same public JSON.
-        let mut pods: Vec<PodView> =
-            serde_json::from_value(serde_json::to_value(listed)?).context("cannot read the agent's placements")?;
+        let pods: Result<Vec<_>> = listed.into_iter().map(MapPod::try_from).collect();
+        let mut pods = pods.context("cannot read the agent's placements")?;
         if pods.iter().map(|pod| 1 + pod.containers.len()).sum::<usize>() > MAX_POD_ROWS {
             pods.iter_mut().for_each(|pod| pod.containers.clear());
         }

@@ -71,6 +71,19 @@ fn the_json_has_the_shape_of_a_plan() {
 }
 
 #[test]
+fn a_state_or_role_from_a_newer_agent_is_shown_as_it_is() {
+    let agent = ScriptedAgent::start();
+    agent.edit(|node| {
+        node.placements.pods[0].state = "moving".into();
+        node.placements.pods[0].containers[1].role = "borrowed".into();
+    });
+    let run = agent.run(&["status"]);
+    assert_eq!((run.code, &*run.stderr), (0, ""));
+    assert!(run.stdout.contains("moving") && run.stdout.contains("borrowed"), "{}", run.stdout);
+    assert!(agent.run(&["status", "-o", "json"]).stdout.contains("moving"));
+}
+
+#[test]
 fn a_short_pod_alone_is_a_finding() {
     let agent = ScriptedAgent::start();
     agent.edit(|node| node.placements.pods[0].state = "short".into());
