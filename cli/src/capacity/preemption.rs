@@ -15,7 +15,7 @@ use super::budgets::Budgets;
 use super::inventory::{Host, Tenant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Outcome {
     Possible,
     /// The room is there, or other pods are already giving it up.

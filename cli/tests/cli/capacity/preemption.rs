@@ -105,11 +105,11 @@ fn each_obstacle_is_named() {
     let elsewhere = growing_to("4", [batch().priority("high", 1000), Pod::new("far", "6").on("n2")]);
     elsewhere.api.put(node("n2", "8"));
     let cases = [
-        (opted_out, "node-opted-out"),
-        (elsewhere, "no-lower-priority"),
-        (growing_to("4", [batch().mirrored()]), "no-lower-priority"),
-        (node_with([batch(), db("4").with("spec.preemptionPolicy", "Never")]), "policy-never"),
-        (growing_to("4", [Pod::new("small", "1"), Pod::new("peer", "5").priority("high", 1000)]), "not-enough"),
+        (opted_out, "node_opted_out"),
+        (elsewhere, "no_lower_priority"),
+        (growing_to("4", [batch().mirrored()]), "no_lower_priority"),
+        (node_with([batch(), db("4").with("spec.preemptionPolicy", "Never")]), "policy_never"),
+        (growing_to("4", [Pod::new("small", "1"), Pod::new("peer", "5").priority("high", 1000)]), "not_enough"),
     ];
     for (cluster, outcome) in cases {
         assert_eq!(preemption(&cluster), json!({"outcome": outcome, "victims": []}));
@@ -120,6 +120,6 @@ fn each_obstacle_is_named() {
 fn nobody_is_evicted_for_room_that_is_there_or_on_its_way() {
     let shrinking = Pod::new("batch", "6").resizing("4", "4").condition("PodResizeInProgress", "");
     for neighbour in [Pod::new("batch", "4"), Pod::new("batch", "6").terminating(), shrinking] {
-        assert_eq!(preemption(&growing_to("4", [neighbour]))["outcome"], "not-needed");
+        assert_eq!(preemption(&growing_to("4", [neighbour]))["outcome"], "not_needed");
     }
 }
