@@ -19,7 +19,7 @@ rules:
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # Listing tells a preemption for a resize from any other.
   - apiGroups: [""]
     resources: [events]
