@@ -102,7 +102,9 @@ impl Method {
         } else {
             let (_, mut container) = container(request.container.ok_or(CallError::Missing("container"))?);
             container.pod_uid = pod.uid.as_str().into();
-            apply(request.new_resources, &mut container);
+            if kind == EventKind::UpdateContainer {
+                container.cpu_shares = cpu_shares(request.new_resources);
+            }
             Some(container)
         };
         Ok(Self::Event(Box::new(Event { kind, pod, container })))
@@ -122,7 +124,7 @@ impl State {
     pub fn add(&mut self, part: &Bytes) -> Result<(), CallError> {
         for sandbox in wire::occurrences(part.clone(), wire::SynchronizeRequest::PODS) {
             let (sandbox_id, pod) = pod(wire::Sandbox::decode(sandbox?)?);
-            self.count::<Pod>(&[&sandbox_id, &pod.uid, &pod.name, &pod.namespace, &pod.runtime_handler])?;
+            self.count::<Pod>(&[&sandbox_id, &pod.uid, &pod.name, &pod.namespace])?;
             self.pods.push((sandbox_id, pod));
         }
         for encoded in wire::occurrences(part.clone(), wire::SynchronizeRequest::CONTAINERS) {
@@ -159,8 +161,8 @@ impl State {
 
 /// The sandbox's id, and the pod without its annotations.
 fn pod(sandbox: wire::Sandbox) -> (String, Pod) {
-    let wire::Sandbox { id, name, uid, namespace, runtime_handler } = sandbox;
-    (id, Pod { uid, name, namespace, annotations: BTreeMap::new(), runtime_handler })
+    let wire::Sandbox { id, name, uid, namespace } = sandbox;
+    (id, Pod { uid, name, namespace, annotations: BTreeMap::new() })
 }
 
 fn annotations(sandbox: &Bytes) -> Result<BTreeMap<String, String>, CallError> {
@@ -174,31 +176,20 @@ fn annotations(sandbox: &Bytes) -> Result<BTreeMap<String, String>, CallError> {
 /// The sandbox's id, and the container without its pod's UID.
 fn container(message: wire::Container) -> (String, Container) {
     let linux = message.linux.unwrap_or_default();
-    let mut container = Container {
+    let container = Container {
         id: message.id,
         name: message.name,
         running: matches!(message.state, wire::Container::RUNNING | wire::Container::PAUSED),
         has_devices: linux.devices.is_some() || message.cdi_devices.is_some(),
+        cpu_shares: cpu_shares(linux.resources),
         ..Container::default()
     };
-    apply(linux.resources, &mut container);
     (message.sandbox_id, container)
 }
 
-/// Merges as the runtime does: an absent value or zero changes nothing, and a negative one lifts the limit.
-fn apply(resources: Option<wire::Resources>, container: &mut Container) {
-    let wire::Resources { memory, cpu } = resources.unwrap_or_default();
-    let cpu = cpu.unwrap_or_default();
-    for (number, field) in [
-        (cpu.shares, &mut container.cpu_shares),
-        (cpu.quota, &mut container.cpu_quota),
-        (cpu.period, &mut container.cpu_period),
-        (memory.and_then(|memory| memory.limit), &mut container.memory_limit),
-    ] {
-        if let Some(number) = number.filter(|number| number.value != 0) {
-            *field = positive(number.value);
-        }
-    }
+/// Zero, like an absent value, says nothing.
+fn cpu_shares(resources: Option<wire::Resources>) -> Option<u64> {
+    positive(resources?.cpu?.shares?.value)
 }
 
 fn positive(number: i64) -> Option<u64> {

@@ -17,19 +17,16 @@ pub enum EventKind {
     /// The runtime is about to apply new resources.
     UpdateContainer = 8,
     PostUpdateContainer = 9,
-    /// The container is being stopped, or has exited.
-    StopContainer = 10,
 }
 
 impl EventKind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 6] = [
         Self::RunPodSandbox,
         Self::CreateContainer,
         Self::StartContainer,
         Self::PostStartContainer,
         Self::UpdateContainer,
         Self::PostUpdateContainer,
-        Self::StopContainer,
     ];
 
     /// The event's name, which is also that of its method.
@@ -41,7 +38,6 @@ impl EventKind {
             Self::PostStartContainer => "PostStartContainer",
             Self::UpdateContainer => "UpdateContainer",
             Self::PostUpdateContainer => "PostUpdateContainer",
-            Self::StopContainer => "StopContainer",
         }
     }
 
@@ -69,10 +65,8 @@ pub struct Pod {
     /// As they were when the sandbox was created. Empty in a synchronization, where a whole node's could take
     /// many megabytes.
     pub annotations: BTreeMap<String, String>,
-    pub runtime_handler: String,
 }
 
-/// In [`EventKind::UpdateContainer`], the resources are those about to be applied.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Container {
     pub id: String,
@@ -82,11 +76,6 @@ pub struct Container {
     pub running: bool,
     /// It was given device nodes, directly or through CDI.
     pub has_devices: bool,
+    /// In [`EventKind::UpdateContainer`], those about to be applied, and `None` if the update has no size.
     pub cpu_shares: Option<u64>,
-    /// In microseconds per period. `None` is no limit.
-    pub cpu_quota: Option<u64>,
-    /// In microseconds.
-    pub cpu_period: Option<u64>,
-    /// In bytes. `None` is no limit.
-    pub memory_limit: Option<u64>,
 }

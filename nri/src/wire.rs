@@ -142,8 +142,6 @@ pub(crate) struct Sandbox {
     pub(crate) uid: String,
     #[prost(string, tag = "4")]
     pub(crate) namespace: String,
-    #[prost(string, tag = "7")]
-    pub(crate) runtime_handler: String,
 }
 
 /// The rest of a [`Sandbox`], decoded from the same bytes when it is wanted.
@@ -192,26 +190,14 @@ pub(crate) struct AtLeastOne {}
 
 #[derive(Message)]
 pub(crate) struct Resources {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) memory: Option<Memory>,
     #[prost(message, optional, tag = "2")]
     pub(crate) cpu: Option<Cpu>,
-}
-
-#[derive(Message)]
-pub(crate) struct Memory {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) limit: Option<Number>,
 }
 
 #[derive(Message)]
 pub(crate) struct Cpu {
     #[prost(message, optional, tag = "1")]
     pub(crate) shares: Option<Number>,
-    #[prost(message, optional, tag = "2")]
-    pub(crate) quota: Option<Number>,
-    #[prost(message, optional, tag = "3")]
-    pub(crate) period: Option<Number>,
 }
 
 /// NRI's wrapper of an optional number. The signed and the unsigned one are the same on the wire.

@@ -54,7 +54,6 @@ impl Plugin for Hooks {
         let is_static = pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api");
         let phase = match kind {
             EventKind::CreateContainer => return if is_static { Ok(()) } else { self.admit(&pod).await },
-            EventKind::StopContainer => return Ok(()),
             EventKind::RunPodSandbox | EventKind::StartContainer => Phase::Starting,
             // The static policy sends updates too, which carry a cpuset and no size.
             EventKind::UpdateContainer if container.as_ref().is_some_and(|it| it.cpu_shares.is_some()) => {

@@ -9,11 +9,11 @@ const CREATED: i32 = 1;
 
 /// The method and its payload.
 pub(super) fn event(event: &Event, form: EventForm) -> (&'static str, Vec<u8>) {
-    use EventKind::{CreateContainer, StopContainer, UpdateContainer};
+    use EventKind::{CreateContainer, UpdateContainer};
 
     let pod = Some(sandbox(&event.pod).into());
     let mut container = event.container.as_ref().map(|it| container(it, &event.pod.uid));
-    if form == EventForm::StateChange && !matches!(event.kind, CreateContainer | UpdateContainer | StopContainer) {
+    if form == EventForm::StateChange && !matches!(event.kind, CreateContainer | UpdateContainer) {
         return ("StateChange", wire::StateChange { event: event.kind as i32, pod, container }.encode_to_vec());
     }
     let linux = container.as_mut().and_then(|container| container.linux.as_mut());
@@ -33,21 +33,14 @@ pub(super) fn synchronize(pods: &[Pod], containers: &[Container], more: bool) ->
 }
 
 fn sandbox(pod: &Pod) -> Vec<u8> {
-    let Pod { uid, name, namespace, annotations, runtime_handler } = pod.clone();
-    let sandbox = wire::Sandbox { id: sandbox_id(&uid), name, uid, namespace, runtime_handler };
+    let Pod { uid, name, namespace, annotations } = pod.clone();
+    let sandbox = wire::Sandbox { id: sandbox_id(&uid), name, uid, namespace };
     [sandbox.encode_to_vec(), wire::SandboxAnnotations { annotations }.encode_to_vec()].concat()
 }
 
 fn container(container: &Container, pod_uid: &str) -> wire::Container {
-    let number = |value: Option<u64>| value.map(|value| wire::Number { value: value.cast_signed() });
-    let resources = wire::Resources {
-        memory: Some(wire::Memory { limit: number(container.memory_limit) }),
-        cpu: Some(wire::Cpu {
-            shares: number(container.cpu_shares),
-            quota: number(container.cpu_quota),
-            period: number(container.cpu_period),
-        }),
-    };
+    let shares = container.cpu_shares.map(|shares| wire::Number { value: shares.cast_signed() });
+    let resources = wire::Resources { cpu: Some(wire::Cpu { shares }) };
     let devices = container.has_devices.then_some(wire::AtLeastOne {});
     wire::Container {
         id: container.id.clone(),

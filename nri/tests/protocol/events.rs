@@ -37,7 +37,6 @@ async fn fields_are_read_by_their_numbers_and_others_are_skipped() {
         name: "db".into(),
         namespace: "prod".into(),
         annotations: [("annotation".into(), "value".into())].into(),
-        runtime_handler: "kata".into(),
     };
     let container = Container {
         id: "id".into(),
@@ -46,9 +45,6 @@ async fn fields_are_read_by_their_numbers_and_others_are_skipped() {
         running: true,
         has_devices: false,
         cpu_shares: Some(512),
-        cpu_quota: Some(50_000),
-        cpu_period: Some(100_000),
-        memory_limit: Some(4096),
     };
     assert_eq!(rig.seen_event(), Event { kind: EventKind::PostStartContainer, pod, container: Some(container) });
 }
@@ -67,16 +63,17 @@ async fn device_nodes_and_cdi_devices_count_but_device_rules_do_not() {
 }
 
 #[tokio::test]
-async fn an_update_gives_the_values_that_will_be_in_force() {
+async fn an_update_gives_its_own_shares_and_none_if_it_is_only_a_cpuset() {
     let old = field(2, field(11, field(3, resources(2048, 200_000, 4096))));
     let mut rig = Rig::synchronized(Script::default()).await;
-    rig.peer
-        .call("UpdateContainer", [field(1, []), old, field(3, resources(4096, -1, 0))].concat())
-        .await
-        .unwrap()
-        .unwrap();
-    let new = rig.seen_event().container.unwrap();
-    assert_eq!((new.cpu_shares, new.cpu_quota, new.memory_limit), (Some(4096), None, Some(4096)));
+    for (update, shares) in [(resources(4096, -1, 0), Some(4096)), (field(2, field(6, "0-3")), None)] {
+        rig.peer
+            .call("UpdateContainer", [field(1, []), old.clone(), field(3, update)].concat())
+            .await
+            .unwrap()
+            .unwrap();
+        assert_eq!(rig.seen_event().container.unwrap().cpu_shares, shares);
+    }
 }
 
 #[tokio::test]

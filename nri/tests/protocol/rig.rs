@@ -77,8 +77,7 @@ pub(crate) async fn ending(served: JoinHandle<Error>) -> Error {
 }
 
 pub(crate) fn pod(name: &str) -> Pod {
-    let (uid, namespace, runtime_handler) = (format!("uid-{name}"), "default".into(), "runc".into());
-    Pod { uid, name: name.into(), namespace, runtime_handler, ..Pod::default() }
+    Pod { uid: format!("uid-{name}"), name: name.into(), namespace: "default".into(), ..Pod::default() }
 }
 
 pub(crate) fn container(pod: &Pod) -> Container {
@@ -89,9 +88,6 @@ pub(crate) fn container(pod: &Pod) -> Container {
         running: true,
         has_devices: true,
         cpu_shares: Some(2048),
-        cpu_quota: Some(200_000),
-        cpu_period: Some(100_000),
-        memory_limit: Some(1 << 33),
     }
 }
 

@@ -88,8 +88,7 @@ impl Node {
             pause.make();
             [&pause, &cgroup].into_iter().for_each(|cgroup| cgroup.set_populated(true));
         });
-        let sandbox =
-            nri::Pod { uid, name: name.clone(), namespace: NAMESPACE.into(), annotations, ..Default::default() };
+        let sandbox = nri::Pod { uid, name: name.clone(), namespace: NAMESPACE.into(), annotations };
         self.runtime.send(EventKind::RunPodSandbox, &sandbox, None).expect("the agent refuses no sandbox");
         let admitted = Admitted {
             cgroup,
@@ -111,7 +110,7 @@ impl Node {
         let Admitted { cgroup, spec, sandbox, .. } = &self.pods[pod];
         let (cgroup, size) = (cgroup.scope(&id), Size::of_container(spec, Admitted::spec_of(spec, name)));
         let new = nri::Container { id, pod_uid: sandbox.uid.as_str().into(), name: name.into(), ..Default::default() };
-        let mut container = self.sized(new, size);
+        let mut container = nri::Container { cpu_shares: Some(size.shares()), ..new };
         self.runtime.send(EventKind::CreateContainer, sandbox, Some(&container))?;
         let assigned = self.pod_resources.cpuset(pod, name, &self.root.effective_cpus());
         self.at_once(|| {
@@ -135,7 +134,6 @@ impl Node {
     pub fn exit(&mut self, pod: &str, name: &str) {
         let container = nri::Container { running: false, ..self.pods[pod].containers[name].clone() };
         self.at_once(|| self.container(pod, name).remove());
-        self.notify(EventKind::StopContainer, pod, &container);
         self.update(pod, |admitted| drop(admitted.containers.insert(name.into(), container)));
     }
 
@@ -197,7 +195,8 @@ impl Node {
         changes.sort_by_key(|&(_, from, to)| grows(from, to));
         let mut updated = BTreeMap::new();
         for (name, _, size) in changes {
-            let container = self.sized(self.pods[pod].containers[name].clone(), size);
+            let container =
+                nri::Container { cpu_shares: Some(size.shares()), ..self.pods[pod].containers[name].clone() };
             self.notify(EventKind::UpdateContainer, pod, &container);
             size.write(&self.container(pod, name), self.setup.cpu_quota);
             self.notify(EventKind::PostUpdateContainer, pod, &container);
@@ -244,11 +243,6 @@ impl Node {
     fn next(&mut self) -> u64 {
         self.serial += 1;
         self.serial
-    }
-
-    fn sized(&self, container: nri::Container, size: Size) -> nri::Container {
-        let (cpu_shares, cpu_quota) = (Some(size.shares()), size.quota_us(self.setup.cpu_quota));
-        nri::Container { cpu_shares, cpu_quota, memory_limit: size.memory_limit, ..container }
     }
 
     fn notify(&mut self, kind: EventKind, pod: &str, container: &nri::Container) {

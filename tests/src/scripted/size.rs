@@ -94,7 +94,7 @@ impl Size {
         (self.cpu_request.unwrap_or(0) * 1024 / 1000).clamp(2, 262_144)
     }
 
-    pub(super) fn quota_us(self, cpu_quota: bool) -> Option<u64> {
+    fn quota_us(self, cpu_quota: bool) -> Option<u64> {
         self.cpu_limit.filter(|_| cpu_quota).map(|millis| (millis * PERIOD_US / 1000).max(LEAST_QUOTA_US))
     }
 
