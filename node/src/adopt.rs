@@ -5,7 +5,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use numapod_planner::{Allocator, Demand, Found, check};
 use numapod_topology::{CpuSet, NodeSet};
@@ -61,9 +60,6 @@ impl Node {
 
     /// Under the static policy the allocator only keeps the books of what the kubelet placed.
     pub(crate) fn mirror_kubelet(&mut self) -> Allocator {
-        if !self.machine.isolated().is_empty() {
-            self.machine = Arc::new(self.machine.as_ref().clone().with_isolated(CpuSet::new()));
-        }
         let reserved = self.machine.online() - &self.kubelet.allocatable_cpus;
         let mut allocator = Allocator::new(self.machine.clone(), reserved);
         for (uid, pod) in &mut self.pods {

@@ -52,8 +52,12 @@ impl Node {
         let resources = self.resources.filter(|_| self.pods_listed && self.scanned && self.kubelet.policy.is_some())?;
         // The kubelet confines all pods to the CPUs that were online when it started.
         let usable = self.top.root.as_ref()?.reach(self.detected.online());
-        if &usable != self.machine.online() {
-            self.machine = Arc::new(self.detected.without(&(self.detected.online() - &usable)));
+        // The static policy hands out isolated CPUs like any others.
+        let isolated = if self.kubelet.is_static() { CpuSet::new() } else { self.detected.isolated() & &usable };
+        if std::mem::take(&mut self.is_redetected)
+            || (&usable, &isolated) != (self.machine.online(), self.machine.isolated())
+        {
+            self.machine = Arc::new(self.detected.without(&(self.detected.online() - &usable)).with_isolated(isolated));
         }
         let named = self.settings.reserved_cpus.as_ref().map(|cpus| cpus & &usable).filter(|cpus| !cpus.is_empty());
         let kept_back = resources.capacity.cpu_millis.saturating_sub(resources.allocatable.cpu_millis).div_ceil(1000);

@@ -79,6 +79,10 @@ impl Deviations {
         self.get(file).is_some_and(|deviation| deviation.is_due)
     }
 
+    pub(crate) fn awaits_retry(&self, file: File) -> bool {
+        self.get(file).is_some_and(|deviation| deviation.failure.is_some() && !deviation.is_due)
+    }
+
     /// Replaces the list with `unmet`, each with whether it is drift, and keeps the history of those that stay.
     pub(crate) fn update(&mut self, unmet: &mut Vec<(Setting, bool)>, touched: &[File], clock: &Clock) {
         self.fights.retain(|fight| !clock.is_stale(Some(fight.last), TRUCE + fight.hold()));

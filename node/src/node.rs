@@ -27,6 +27,8 @@ pub struct Node {
     pub(crate) clock: Clock,
     /// As hwloc shows it.
     pub(crate) detected: Arc<Machine>,
+    /// `detected` has changed since `machine` was made from it.
+    pub(crate) is_redetected: bool,
     /// Less the CPUs that the kubelet's root cgroup keeps from all pods.
     pub(crate) machine: Arc<Machine>,
     pub(crate) resources: Option<NodeResources>,
@@ -73,6 +75,7 @@ impl Node {
             settings,
             clock: Clock::default(),
             detected: machine.clone(),
+            is_redetected: false,
             machine,
             resources: None,
             default_reserved: CpuSet::new(),

@@ -25,7 +25,7 @@ impl Node {
             self.review_all();
         }
         match event {
-            Event::Machine(machine) => self.detected = machine,
+            Event::Machine(machine) => (self.detected, self.is_redetected) = (machine, true),
             Event::NodeResources(resources) => self.resources = Some(resources),
             Event::Pod(facts) => self.observe_pod(*facts),
             Event::PodDeleted(uid) => self.mark_deleted(|other| other == uid),
@@ -91,6 +91,10 @@ impl Node {
     fn observe_pod(&mut self, mut facts: PodFacts) {
         let pod = self.pods.entry(Arc::from(facts.cgroup_uid.as_str())).or_default();
         if let Some(before) = pod.facts() {
+            // Anyone can make a mirror pod that points at another pod's cgroup.
+            if facts.is_static && (&facts.namespace, &facts.name) != (&before.namespace, &before.name) {
+                return;
+            }
             facts.remember(before);
         }
         if facts.preempted && pod.facts().is_some_and(|before| !before.preempted) {

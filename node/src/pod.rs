@@ -185,21 +185,23 @@ impl Pod {
     }
 
     /// The kubelet admits a resize whole, and tells the runtime before the API. So one container that the runtime
-    /// shows at a size which the status has not reported proves that whole size admitted.
+    /// shows at a size which the status has not reported proves that whole size admitted, unless another shows
+    /// a different one.
     fn follow_runtime(&mut self, earlier: Option<PodSize>, rules: &Rules) {
         let Some(spec) = &mut self.spec else { return };
         let facts = &spec.facts;
         let shares = |size: &PodSize, index: usize| size.containers.get(index)?.cpu_request.map(values::shares);
+        let running = self.containers.iter().filter(|container| container.cgroup.state.populated);
+        let unreported = running.filter_map(|container| Some((container.index?, Some(container.cpu_shares?)))).filter(
+            |&(index, shown)| shown != shares(&facts.admitted, index) && shown != shares(&facts.applied, index),
+        );
         let is_shown = |size: &PodSize| {
             size.containers.len() == facts.containers.len()
-                && self.containers.iter().filter(|container| container.cgroup.state.populated).any(|container| {
-                    let (Some(index), shown @ Some(_)) = (container.index, container.cpu_shares) else { return false };
-                    shown == shares(size, index)
-                        && shown != shares(&facts.admitted, index)
-                        && shown != shares(&facts.applied, index)
-                })
+                && unreported.clone().any(|(index, shown)| shown == shares(size, index))
         };
-        let early = if is_shown(&facts.desired) { Some(facts.desired.clone()) } else { earlier.filter(is_shown) };
+        let is_desired =
+            is_shown(&facts.desired) && unreported.clone().all(|(index, shown)| shown == shares(&facts.desired, index));
+        let early = if is_desired { Some(facts.desired.clone()) } else { earlier.filter(is_shown) };
         if early != spec.early {
             spec.early = early;
             spec.intent = spec.facts.intent(spec.size(), rules);

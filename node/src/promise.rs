@@ -60,6 +60,19 @@ pub(crate) struct Division {
     /// All that pods hold, and the part of it that Burstable pods do.
     pub held: CpuSet,
     pub burstable_held: CpuSet,
+    /// The part of the pool that is still in a partition. A container sent only there would get its parent's CPUs.
+    pub lingering: CpuSet,
+}
+
+impl Division {
+    /// Whether the cgroup of this class has just the node pool, so that its pods need no cpuset.
+    fn confines(&self, class: Option<QosClass>) -> bool {
+        match class {
+            Some(QosClass::BestEffort) => true,
+            Some(QosClass::Burstable) => self.burstable_held.is_empty(),
+            None => false,
+        }
+    }
 }
 
 struct Terms<'a> {
@@ -139,6 +152,7 @@ impl Node {
     fn divide(&mut self) {
         let (places, is_static) = (self.places(), self.kubelet.is_static());
         let mut division = Division::default();
+        let has_partitions = self.top.root.as_ref().is_some_and(|root| !root.state.cpus_exclusive.is_empty());
         for (uid, pod) in &mut self.pods {
             if !pod.is_quiet {
                 let counts = if is_static { !pod.is_ending() } else { places || pod.origin != Origin::Planned };
@@ -149,14 +163,21 @@ impl Node {
             if pod.class() == Some(QosClass::Burstable) {
                 division.burstable_held |= &pod.held;
             }
+            if has_partitions {
+                let partitions = pod.cgroups().filter(|cgroup| cgroup.state.partition == Partition::Root);
+                partitions.for_each(|cgroup| division.lingering |= &cgroup.state.cpus_exclusive);
+            }
         }
         division.pool = self.machine.online() - &division.held;
         if places || !division.held.is_empty() {
             division.pool -= self.machine.isolated();
         }
+        division.lingering &= &division.pool;
         if division != self.division {
+            for pod in self.pods.values_mut() {
+                pod.is_quiet &= !is_static && ignores_pool(pod, &division);
+            }
             self.division = division;
-            self.review_all();
         }
     }
 
@@ -168,6 +189,12 @@ impl Node {
         let is_tight = self.allocator.as_ref().is_some_and(|allocator| allocator.reserved().len() < 2);
         is_tight.then_some("the whole host could be left with one CPU: set reservedCpus to at least two")
     }
+}
+
+/// Whether what a pod was last promised holds for any node pool: it lies within its own CPUs, or leaves all to its parent.
+fn ignores_pool(pod: &Pod, division: &Division) -> bool {
+    let Some(cpus) = pod.cgroup.as_ref().and_then(|own| own.promise.cpus.as_ref()) else { return false };
+    if cpus.is_empty() { pod.held.is_empty() && division.confines(pod.class()) } else { cpus.is_subset(&pod.held) }
 }
 
 impl Terms<'_> {
@@ -195,11 +222,7 @@ impl Terms<'_> {
     }
 
     fn promise_shared(&self, pod: &mut Pod) {
-        let inherits = match pod.class() {
-            Some(QosClass::BestEffort) => true,
-            Some(QosClass::Burstable) => self.division.burstable_held.is_empty(),
-            None => false,
-        };
+        let inherits = self.division.confines(pod.class());
         for cgroup in pod.cgroups_mut() {
             cgroup.promise = self.plain.clone();
         }
@@ -211,7 +234,9 @@ impl Terms<'_> {
     fn promise_placed(&self, pod: &mut Pod, placement: &Placement) {
         let Some(spec) = &pod.spec else { return };
         let is_running = |index| pod.is_running(index);
-        let layout = layout(&spec.facts, spec.size(), placement, self.machine, &self.division.pool, is_running);
+        let Division { pool, lingering, .. } = self.division;
+        let pool = if pool == lingering { pool.clone() } else { pool - lingering };
+        let layout = layout(&spec.facts, spec.size(), placement, self.machine, &pool, is_running);
         // A partition cannot hold members of the node pool, so a pod with some has one for each exclusive container.
         let is_whole = layout.cpus.is_subset(&placement.cpus);
         let mut partitioned = if self.partitions && is_whole { placement.cpus.clone() } else { CpuSet::new() };
@@ -220,7 +245,13 @@ impl Terms<'_> {
             let promise = &mut container.cgroup.promise;
             // One that is not named yet may be one that an earlier agent pinned.
             let Some((role, cpus)) = container.index.and_then(|index| layout.containers.get(index)) else {
+                let listed = &container.cgroup.state.cpus_exclusive;
                 *promise = Promise::default();
+                if self.partitions && !is_whole && placement.slices.values().any(|slice| slice == listed) {
+                    partitioned |= listed;
+                } else {
+                    (promise.exclusive_cpus, promise.partition) = (plain.exclusive_cpus.clone(), plain.partition);
+                }
                 continue;
             };
             *promise = Promise { cpus: Some(self.confining(cpus)), ..plain.clone() };

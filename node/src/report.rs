@@ -18,12 +18,15 @@ impl Node {
         if let Some(allocator) = &self.allocator {
             let (pool, exposed) = (allocator.node_pool(), self.exposed());
             let mut requested_millis = 0u64;
-            for (uid, pod) in &self.pods {
+            let (deleted, live): (Vec<_>, Vec<_>) = self.pods.iter().partition(|(_, pod)| pod.deleted);
+            for (uid, pod) in live.into_iter().chain(deleted) {
                 let Some(report) = self.report(pod, allocator.claim(uid), &pool, &exposed) else { continue };
                 requested_millis = requested_millis.saturating_add(node_pool_millis(pod, &report.view));
                 pods.push(report);
             }
             pods.sort_by(|a, b| (&a.view.namespace, &a.view.name).cmp(&(&b.view.namespace, &b.view.name)));
+            // A force-deleted pod may still run beside its successor. Readers know pods by name, so it gives way.
+            pods.dedup_by(|a, b| (&a.view.namespace, &a.view.name) == (&b.view.namespace, &b.view.name));
             allocation = Some(self.allocation(allocator, pool, requested_millis));
         }
         Snapshot {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use numapod_cgroupv2::{CgroupState, CpuMax, File, Partition, Setting};
 use numapod_planner::State;
+use numapod_podspec::Qos;
 use numapod_topology::{CpuSet, Machine, NodeSet};
 
 use crate::cgroup::{Cgroup, is_open};
@@ -107,7 +108,11 @@ impl Node {
 
 fn learn_habits(pod: &mut Pod, habits: &mut Habits) {
     let Some(spec) = &pod.spec else { return };
-    pod.was_placed |= !pod.held.is_empty() || spec.facts.condition.is_some() || spec.intent.demand.is_some();
+    let may_have_been_eligible = spec.facts.qos == Qos::Guaranteed && spec.facts.generation > 1;
+    pod.was_placed |= !pod.held.is_empty()
+        || spec.facts.condition.is_some()
+        || spec.intent.demand.is_some()
+        || may_have_been_eligible;
     for container in pod.containers.iter().filter(|container| container.started && container.index.is_some()) {
         if let Some(expected) = spec.sizes.of_cgroup(container.index) {
             habits.learn(&container.cgroup, expected.in_force, !pod.was_placed || container.began_without_quota);

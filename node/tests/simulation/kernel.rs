@@ -1,6 +1,7 @@
 //! A model of the cgroup tree, with the kernel's rules for effective sets.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 
 use numapod_cgroupv2::{CgroupId, CgroupState, Partition, QosClass, Setting};
@@ -97,5 +98,13 @@ impl Kernel {
         }
         self.cgroups.get_mut(id).expect("the cgroup exists").set(setting);
         Ok(())
+    }
+}
+
+impl fmt::Display for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cgroups.iter().try_for_each(|(id, CgroupState { cpus, cpus_exclusive, partition, .. })| {
+            writeln!(f, "{id}: cpus [{cpus}] exclusive [{cpus_exclusive}] {partition:?}, on [{}]", self.effective(id))
+        })
     }
 }

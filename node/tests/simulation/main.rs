@@ -41,9 +41,9 @@ fn no_fault_shares_loses_or_moves_a_cpu() {
         let mut replay = World::new(seed, machine, |_| {});
         replay.trace = Some(Vec::new());
         let _same = replay.run();
-        println!("{}", replay.trace.unwrap_or_default().join("\n"));
+        println!("{}\n{}", replay.trace.unwrap_or_default().join("\n"), replay.kernel);
     }
-    failures.iter().take(20).for_each(|(seed, complaint)| println!("seed {seed}: {complaint}"));
+    failures.iter().take(100).for_each(|(seed, complaint)| println!("seed {seed}: {complaint}"));
     assert!(failures.is_empty(), "{} seeds failed", failures.len());
     assert!(writes > 0 && placements > 0);
 }

@@ -97,6 +97,7 @@ impl World {
     }
 
     fn act(&mut self) -> Verdict {
+        self.now += SignedDuration::from_micros(1);
         let pod = (!self.pods.is_empty()).then(|| self.rng.usize(..self.pods.len()));
         match (self.rng.u8(..100), pod) {
             (0..8, _) if self.pods.len() < MOST_PODS => self.create(),

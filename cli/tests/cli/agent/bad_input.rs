@@ -78,3 +78,18 @@ fn absurd_quantities_take_no_cpu_and_stop_no_other_pod() {
     assert!(node.agent().log().contains("default/absurd-6"), "the unreadable pod is named");
     assert!(node.runtime.has_plugin());
 }
+
+#[test]
+fn a_mirror_pod_that_points_at_another_pods_cgroup_changes_nothing() {
+    let mut node = enforcing_node();
+    node.run(&guaranteed("db", "2"));
+    let cpus = placed(&mut node, "db", 2);
+    let (db, mut impostor) = (node.pod("db"), guaranteed("impostor", "100m").json());
+    impostor["metadata"]["namespace"] = "default".into();
+    impostor["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": db.uid()});
+    impostor["spec"]["nodeName"] = db.0["spec"]["nodeName"].clone();
+    node.api.put(impostor);
+    assert_no_false_finding(&mut node);
+    assert_eq!(shown(&node, "db").unwrap()["cpus"], cpus.to_string());
+    assert_eq!(node.cpus("db", "app"), cpus);
+}

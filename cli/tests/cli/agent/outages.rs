@@ -156,3 +156,18 @@ fn a_reply_that_runs_out_of_time_still_leaves_the_node_right() {
     assert_both_are_placed(&mut node);
     assert_eq!(node.container("db", "app").get("cpu.max"), NO_QUOTA);
 }
+
+#[test]
+fn a_force_deleted_pod_keeps_its_cpus_and_leaves_its_name_to_its_successor() {
+    let mut node = enforcing_node();
+    node.run(&guaranteed("db", "2"));
+    let old = placed(&mut node, "db", 2);
+    node.api.delete("pods", "default", "db");
+    node.run(&guaranteed("db", "3"));
+    let new = placed(&mut node, "db", 3);
+    assert!(new.is_disjoint(&old), "{new} and {old}");
+    node.until("only the successor is listed", |node| {
+        let status = node.json(&["status"])?;
+        holds(status["pods"].as_array().is_some_and(|pods| pods.len() == 1 && pods[0]["cpus"] == new.to_string()))
+    });
+}
