@@ -123,8 +123,7 @@ fn hugepages_are_exported_in_bytes_and_draw_a_pod_to_their_node() -> Result<()> 
         // The kubelet counts hugepages only as it starts.
         let set_pages = |count: u32| {
             let file = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages";
-            lab.ssh(&format!("echo {count} >{file}; systemctl restart kubelet"))?;
-            lab.replace_agent()
+            lab.ssh(&format!("echo {count} >{file}; systemctl restart kubelet")).map(drop)
         };
         set_pages(32)?;
         lab.start(&[Manifest::new("huge", [Container::guaranteed("app", "1").exactly("hugepages-2Mi", "32Mi")])])?;

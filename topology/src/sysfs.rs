@@ -47,6 +47,18 @@ pub fn read_free_memory(sys_root: &Path) -> Result<BTreeMap<NodeId, FreeMemory>,
     Ok(nodes)
 }
 
+/// How many hugepages each node has set aside, by page size in KiB. Cheap enough to poll.
+pub fn read_hugepage_counts(sys_root: &Path) -> Result<BTreeMap<(NodeId, u32), u64>, Error> {
+    let mut counts = BTreeMap::new();
+    for (id, folder) in numbered_entries(&sys_root.join("devices/system/node"), "node", "")? {
+        for (page_kib, folder) in numbered_entries(&folder.join("hugepages"), "hugepages-", "kB")? {
+            let pages = read_parsed(&folder.join("nr_hugepages"), |text| text.trim().parse().ok())?;
+            counts.insert((NodeId(id), page_kib), pages);
+        }
+    }
+    Ok(counts)
+}
+
 /// A node's `meminfo` has no `MemAvailable`. Its lines read `Node 0 MemFree:  1024 kB`.
 fn available_bytes(meminfo: &str) -> Option<u64> {
     let kib = |field: &str| -> Option<u64> {
