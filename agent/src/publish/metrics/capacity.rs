@@ -71,7 +71,7 @@ pub(super) fn room(page: &mut Page, allocation: Option<&Allocation>) -> fmt::Res
     page.gauge("node_unplaced_cpus", "Exclusive CPUs that pods are owed.", owed.into_iter().flatten())?;
 
     let fit = allocation.map(|of| [(CPU, f64::from(of.largest_fit_cpus)), (MEMORY, of.largest_fit_bytes as f64)]);
-    page.gauge("largest_fit", "The most that one NUMA node still has for a new pod.", fit.into_iter().flatten())?;
+    page.gauge("node_largest_fit", "The most that one NUMA node still has for a new pod.", fit.into_iter().flatten())?;
 
     page.single("node_pool_cpus", "CPUs in the node pool.", allocation.map(|of| of.node_pool.count()))?;
     let requested = allocation.map(|of| cores(of.node_pool_requested_millis));

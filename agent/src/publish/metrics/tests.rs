@@ -86,7 +86,7 @@ fn numa_nodes_are_split_by_use_with_hugepages_in_bytes() {
             (r#"numa_cpus{numa_node="1",use="exclusive"}"#, 0.0),
             (r#"numa_memory_bytes{numa_node="0",use="free"}"#, (14 * GIB) as f64),
             (r#"numa_hugepages_bytes{numa_node="0",size="2Mi",use="free"}"#, GIB as f64),
-            (r#"largest_fit{resource="cpu",unit="core"}"#, 8.0),
+            (r#"node_largest_fit{resource="cpu",unit="core"}"#, 8.0),
         ],
     );
 }
