@@ -1,9 +1,9 @@
 //! The arithmetic by which the kubelet, the runtimes, systemd and the kernel turn a pod's numbers into file contents.
 
 /// The CFS period of the kernel, and of the kubelet unless it is configured otherwise.
-pub const DEFAULT_PERIOD_US: u64 = 100_000;
+pub(crate) const DEFAULT_PERIOD_US: u64 = 100_000;
 /// `cpu.weight` of a fresh cgroup.
-pub const DEFAULT_WEIGHT: u64 = 100;
+pub(crate) const DEFAULT_WEIGHT: u64 = 100;
 
 const MIN_SHARES: u64 = 2;
 const MAX_SHARES: u64 = 262_144;
@@ -36,6 +36,11 @@ pub fn quadratic_weight(shares: u64) -> u64 {
     }
 }
 
+/// By either formula.
+pub fn weight_matches(shares: u64, found: u64) -> bool {
+    found == linear_weight(shares) || found == quadratic_weight(shares)
+}
+
 /// The quota for a CPU limit at the default period.
 pub fn quota_us(millis: u64) -> u64 {
     quota_us_at(millis, DEFAULT_PERIOD_US)
@@ -54,7 +59,7 @@ pub(crate) fn quota_per_second_us(quota_us: u64, period_us: u64) -> u64 {
 }
 
 /// What a quota becomes on its way through systemd.
-pub fn systemd_quota_us(quota_us: u64, period_us: u64) -> u64 {
+pub(crate) fn systemd_quota_us(quota_us: u64, period_us: u64) -> u64 {
     quota_per_second_us(quota_us, period_us).saturating_mul(period_us) / SECOND_US
 }
 
@@ -64,7 +69,7 @@ pub fn quota_matches(wanted: Option<u64>, found: Option<u64>, period_us: u64) ->
 }
 
 /// A byte limit as the kernel keeps it: in whole pages.
-pub fn round_down_to_page(bytes: u64, page_bytes: u64) -> u64 {
+pub(crate) fn round_down_to_page(bytes: u64, page_bytes: u64) -> u64 {
     bytes - bytes.checked_rem(page_bytes).unwrap_or(0)
 }
 

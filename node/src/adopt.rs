@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use numapod_cgroupv2::Partition;
 use numapod_planner::{Allocator, Demand, Found, check};
 use numapod_topology::{CpuSet, NodeSet};
 
@@ -38,7 +39,8 @@ impl Node {
                 .exclusive
                 .iter()
                 .filter(|(name, cpus)| found.slices.get(name).is_some_and(|slice| slice.len() == *cpus as usize));
-            (Reverse(exact_slices.count().min(1)), pod.spec.is_none(), Reverse(is_exact), found.cpus.len())
+            let is_inferred = pod.cgroup.as_ref().is_some_and(|own| own.confined_to(all).is_none());
+            (Reverse(exact_slices.count().min(1)), pod.spec.is_none(), is_inferred, Reverse(is_exact), found.cpus.len())
         });
         for ((demand, found), uid, pod) in holders {
             adopt(&mut allocator, uid, pod, demand, found);
@@ -116,6 +118,10 @@ fn holding(pod: &Pod, shared: Option<&CpuSet>, all: &CpuSet) -> Option<(Demand, 
         {
             found.slices.insert(name.clone(), cpus);
         }
+    }
+    // An orphan's cgroups are left alone, so its partition keeps these CPUs in any case.
+    if pod.spec.is_none() && own.state.partition == Partition::Root {
+        found.cpus |= &(&own.state.cpus_exclusive & all);
     }
     let demand = match wanted {
         _ if found.cpus.is_empty() => return None,

@@ -9,6 +9,7 @@ mod cgroup;
 mod clock;
 mod condition;
 mod deviation;
+mod early;
 mod event;
 mod exposure;
 mod findings;

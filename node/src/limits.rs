@@ -104,10 +104,8 @@ impl Expected<'_> {
     /// The weight, memory and hugepage limits to write.
     pub(crate) fn unmet(self, cgroup: &Cgroup, habits: Habits, mut found: impl FnMut(Setting)) {
         let (state, is_container) = (&cgroup.state, matches!(cgroup.id, CgroupId::Container(..)));
-        let has_weight = |limits: &Limits| {
-            let shares = values::shares(limits.cpu_request_millis);
-            state.cpu_weight == values::linear_weight(shares) || state.cpu_weight == values::quadratic_weight(shares)
-        };
+        let has_weight =
+            |limits: &Limits| values::weight_matches(values::shares(limits.cpu_request_millis), state.cpu_weight);
         if !self.any(has_weight) {
             let formula =
                 if is_container && habits.quadratic_weights { values::quadratic_weight } else { values::linear_weight };

@@ -42,7 +42,11 @@ impl Node {
                 }
             }
             Event::Scanned(found) => self.observe_scan(&found),
-            Event::PodCgroups(uid, cgroups) => self.pods.entry(uid).or_default().set_cgroups(cgroups, now),
+            Event::PodCgroups(uid, cgroups) => {
+                let pod = self.pods.entry(uid).or_default();
+                pod.set_cgroups(cgroups, now);
+                pod.follow_runtime(&self.settings.rules);
+            }
             Event::TopCgroup(id, state) => self.observe_top(id, *state),
             Event::Wrote(write, outcome) => self.observe_write(&write, outcome),
             Event::FreeMemory(free) => {

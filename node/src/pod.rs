@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use numapod_cgroupv2::{CgroupId, CgroupState, QosClass, values};
+use numapod_cgroupv2::{CgroupId, CgroupState, QosClass};
 use numapod_podspec::{Intent, PodFacts, PodLimits, PodSize, Rules};
 use numapod_topology::{CpuSet, NodeId, NodeSet};
 
 use crate::cgroup::{Cgroup, observe_slot};
 use crate::condition::Told;
+use crate::early::early_size;
 use crate::event::{Phase, RuntimeContainer};
 use crate::kubelet::Assignment;
 use crate::limits::Sizes;
@@ -82,7 +83,7 @@ pub(crate) struct Container {
     pub began_without_quota: bool,
     /// Unknown until the runtime has spoken of it.
     pub has_devices: Option<bool>,
-    cpu_shares: Option<u64>,
+    pub cpu_shares: Option<u64>,
 }
 
 impl Container {
@@ -111,13 +112,14 @@ impl Pod {
     }
 
     pub(crate) fn set_facts(&mut self, facts: PodFacts, rules: &Rules) {
-        let earlier = self.spec.take().and_then(|spec| spec.early);
-        let (intent, sizes) = (facts.intent(&facts.admitted, rules), Sizes::of(&facts));
-        self.spec = Some(Spec { facts, early: None, intent, sizes });
+        let early = self.spec.take().and_then(|spec| spec.early);
+        let early = early.filter(|size| size.containers.len() == facts.containers.len());
+        let (intent, sizes) = (facts.intent(early.as_ref().unwrap_or(&facts.admitted), rules), Sizes::of(&facts));
+        self.spec = Some(Spec { facts, early, intent, sizes });
         (self.deleted, self.is_quiet) = (false, false);
         self.stale = true;
         self.name_containers();
-        self.follow_runtime(earlier, rules);
+        self.follow_runtime(rules);
     }
 
     pub(crate) fn set_container(&mut self, seen: RuntimeContainer, rules: &Rules, now: Timestamp) {
@@ -134,8 +136,7 @@ impl Pod {
             self.resized = Some(now);
         }
         self.name_containers();
-        let earlier = self.spec.as_ref().and_then(|spec| spec.early.clone());
-        self.follow_runtime(earlier, rules);
+        self.follow_runtime(rules);
     }
 
     /// Replaces all that is known of the pod's cgroups.
@@ -184,26 +185,11 @@ impl Pod {
         }
     }
 
-    /// The kubelet admits a resize whole, and tells the runtime before the API. So one container that the runtime
-    /// shows at a size which the status has not reported proves that whole size admitted, unless another shows
-    /// a different one.
-    fn follow_runtime(&mut self, earlier: Option<PodSize>, rules: &Rules) {
+    pub(crate) fn follow_runtime(&mut self, rules: &Rules) {
         let Some(spec) = &mut self.spec else { return };
-        let facts = &spec.facts;
-        let shares = |size: &PodSize, index: usize| size.containers.get(index)?.cpu_request.map(values::shares);
-        let running = self.containers.iter().filter(|container| container.cgroup.state.populated);
-        let unreported = running.filter_map(|container| Some((container.index?, Some(container.cpu_shares?)))).filter(
-            |&(index, shown)| shown != shares(&facts.admitted, index) && shown != shares(&facts.applied, index),
-        );
-        let is_shown = |size: &PodSize| {
-            size.containers.len() == facts.containers.len()
-                && unreported.clone().any(|(index, shown)| shown == shares(size, index))
-        };
-        let is_desired =
-            is_shown(&facts.desired) && unreported.clone().all(|(index, shown)| shown == shares(&facts.desired, index));
-        let early = if is_desired { Some(facts.desired.clone()) } else { earlier.filter(is_shown) };
-        if early != spec.early {
-            spec.early = early;
+        let early = early_size(&spec.facts, &self.containers, spec.early.as_ref());
+        if early != spec.early.as_ref() {
+            spec.early = early.cloned();
             spec.intent = spec.facts.intent(spec.size(), rules);
             self.stale = true;
         }

@@ -18,7 +18,6 @@ use self::target::{PodTargets, Target, TopTargets};
 use crate::cgroup::Cgroup;
 use crate::event::Write;
 use crate::node::Node;
-use crate::pod::Pod;
 use crate::promise::Division;
 
 impl Node {
@@ -31,22 +30,23 @@ impl Node {
         pods.sort_by_key(|pod| !pod.held.is_empty());
         let mut sequence = Sequence { all, division: &self.division, writes: Vec::new() };
 
-        sequence.take(&mut top, &mut pods);
-        if !self.pods.values().any(holds_up_others) {
-            sequence.narrow(&mut top, &mut pods);
-            sequence.give(&mut top, &mut pods);
+        // Were the BestEffort cgroup to show less than the pool that a placed pod has, a new agent would take the
+        // difference for the pod's own. So a failure on either side is worth a short wait, and no more.
+        if !self.top.best_effort.iter().any(has_just_failed) {
+            sequence.take(&mut top, &mut pods);
+            let mut placed = self.pods.values().filter(|pod| !pod.held.is_empty()).flat_map(|pod| &pod.cgroup);
+            if !placed.any(has_just_failed) {
+                sequence.narrow(&mut top, &mut pods);
+                sequence.give(&mut top, &mut pods);
+            }
         }
         pods.iter_mut().for_each(|pod| sequence.limit(pod));
         sequence.writes
     }
 }
 
-/// A placed pod could not follow the pool. Were the pool to narrow now, a new agent would take the difference for the
-/// pod's own. That is worth a short wait, and no more.
-fn holds_up_others(pod: &Pod) -> bool {
-    let is_young = |own: &Cgroup| own.deviations.get(File::Cpus).is_some_and(|deviation| !deviation.is_shown);
-    !pod.held.is_empty()
-        && pod.cgroup.as_ref().is_some_and(|own| own.deviations.awaits_retry(File::Cpus) && is_young(own))
+fn has_just_failed(cgroup: &Cgroup) -> bool {
+    cgroup.deviations.awaits_retry(File::Cpus) && cgroup.deviations.get(File::Cpus).is_some_and(|it| !it.is_shown)
 }
 
 impl Sequence<'_> {

@@ -60,10 +60,9 @@ impl<'a> PodTargets<'a> {
         })
     }
 
-    /// The CPUs that it keeps, but whose partition is about to end.
+    /// Its CPUs, if its partition is about to end.
     pub(super) fn unguarded(&self) -> CpuSet {
-        let ending = self.own.as_ref().filter(|own| own.ends_partition());
-        ending.map_or_else(CpuSet::new, |own| &own.cgroup.state.cpus_exclusive & self.held)
+        if self.own.as_ref().is_some_and(Target::ends_partition) { self.held.clone() } else { CpuSet::new() }
     }
 }
 

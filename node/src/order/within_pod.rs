@@ -1,6 +1,7 @@
 //! The order of the writes within one pod.
 
 use numapod_cgroupv2::{CgroupState, File, Partition, Setting};
+use numapod_topology::CpuSet;
 
 use super::sequence::Sequence;
 use super::target::{PodTargets, Target};
@@ -10,13 +11,7 @@ impl Sequence<'_> {
     /// Moves what runs on the node pool to the pool as it is now, and off every other pod's CPUs.
     pub(super) fn follow_pool(&mut self, pod: &mut PodTargets) {
         let (pool, foreign) = (&self.division.pool, &self.division.held - pod.held);
-        // Nothing can leave a pod's partition while it stands.
-        if let Some(own) = pod.own.as_mut().filter(|own| own.ends_partition()) {
-            if !self.span(own).is_disjoint(&foreign) {
-                self.confine(own, pool | &(&self.span(own) & pod.held));
-            }
-            self.finish(own, File::Partition);
-        }
+        self.open_partition(pod);
         let stays = |sequence: &Self, target: &Target| sequence.wanted(target).is_subset(pool);
         // Bound for the pod's own CPUs, it keeps to the node pool until `arrange` has made room there.
         let leaves = |sequence: &Self, target: &Target| {
@@ -40,10 +35,8 @@ impl Sequence<'_> {
             } else if is_crossed && leaves(self, container) {
                 self.confine(container, pool.clone());
             }
-            if !container.cgroup.promise.pinned {
-                self.end_partition(container);
-            }
         }
+        self.end_demoted_partitions(pod);
         let Some(own) = &mut pod.own else { return };
         self.end_partition(own);
         let (span, wanted) = (self.span(own), self.wanted(own));
@@ -57,6 +50,39 @@ impl Sequence<'_> {
         }
     }
 
+    /// Ends a pod's partition, which nothing can leave while it stands. Its cpusets count from then on.
+    fn open_partition(&mut self, pod: &mut PodTargets) {
+        let Some(own) = pod.own.as_mut().filter(|own| own.ends_partition()) else { return };
+        let (pool, partition) = (&self.division.pool, &own.cgroup.state.cpus_exclusive);
+        self.confine(own, pool | &(&self.span(own) & &(pod.held | partition)));
+        for container in &mut pod.containers {
+            if self.inherits(container, partition) && self.wanted(container).is_subset(pool) {
+                self.finish(container, File::Cpus);
+            }
+        }
+        self.finish(own, File::Partition);
+    }
+
+    /// A container that is exclusive no more goes straight to its new CPUs if it can, as a sibling may have its old ones.
+    fn end_demoted_partitions(&mut self, pod: &mut PodTargets) {
+        let span = pod.own.as_ref().map_or_else(CpuSet::new, |own| self.span(own));
+        let mut partitioned: CpuSet = pod.containers.iter().map(|container| &container.state.cpus_exclusive).collect();
+        for container in pod.containers.iter_mut().filter(|container| !container.cgroup.promise.pinned) {
+            if container.ends_partition() {
+                partitioned -= &container.state.cpus_exclusive;
+                if self.wanted(container).is_subset(&(&span - &partitioned)) {
+                    self.finish(container, File::Cpus);
+                }
+            }
+            self.end_partition(container);
+        }
+    }
+
+    /// Whether it runs on all of its parent's CPUs, for want of any of its own there.
+    fn inherits(&self, container: &Target, parent: &CpuSet) -> bool {
+        &self.span(container) == self.all || self.span(container).is_disjoint(parent)
+    }
+
     /// Lays a pod out on its own CPUs, which no other pod can reach by now.
     pub(super) fn arrange(&mut self, pod: &mut PodTargets) {
         let is_pinned = |target: &&mut Target| target.cgroup.promise.pinned;
@@ -67,7 +93,7 @@ impl Sequence<'_> {
             }
             // One that merely inherits would spread over whatever its parent gains.
             for container in pod.containers.iter_mut().filter(|target| !is_pinned(target)) {
-                if &self.span(container) == self.all || self.span(container).is_disjoint(&self.span(own)) {
+                if self.inherits(container, &self.span(own)) {
                     self.finish(container, File::Cpus);
                 }
             }
