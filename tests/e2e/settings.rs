@@ -105,8 +105,20 @@ fn state(lab: &Lab, cgroup: &Cgroup) -> Result<(BTreeMap<String, String>, String
     Ok((cgroup.files.clone(), unit.map(show).transpose()?.unwrap_or_default()))
 }
 
+/// Linux 6 refuses to empty the cpuset of a cgroup that has processes, so there a full set stands for none.
+fn view_with_full_sets_as_none(lab: &Lab) -> Result<View> {
+    let mut view = lab.view()?;
+    if lab.ssh("uname -r")?.starts_with("6.") {
+        let all = view.kernel.online.to_string();
+        let sets = view.kernel.cgroups.values_mut().filter_map(|cgroup| cgroup.files.get_mut("cpuset.cpus"));
+        sets.filter(|cpus| **cpus == all).for_each(String::clear);
+    }
+    Ok(view)
+}
+
 /// Fails unless each old pod's cgroups equal those of its twin, which numapod never saw.
-fn ensure_no_trace(lab: &Lab, view: &View) -> Result<()> {
+fn ensure_no_trace(lab: &Lab) -> Result<()> {
+    let view = view_with_full_sets_as_none(lab)?;
     for name in ["db", "guaranteed"] {
         let twin = format!("twin-{name}");
         let mut pairs = vec![(view.pod_cgroup(name)?, view.pod_cgroup(&twin)?)];
@@ -140,14 +152,14 @@ fn release_then_uninstall_leaves_a_node_that_never_had_numapod() -> Result<()> {
         let witness = Witness::find(lab)?;
         lab.uninstall()?;
         lab.start(&[with_sidecars("twin-db"), neighbours("twin-").swap_remove(0)])?;
-        ensure_no_trace(lab, &lab.view()?)?;
+        ensure_no_trace(lab)?;
 
         lab.ssh("systemctl daemon-reload")?;
         for pod in ["db", "twin-db"] {
             lab.request_resize(pod, &[("app", "cpu", "4")])?;
         }
         ["db", "twin-db"].into_iter().try_for_each(|pod| lab.await_resized(pod))?;
-        ensure_no_trace(lab, &lab.view()?)?;
+        ensure_no_trace(lab)?;
         let kinds =
             "daemonsets,configmaps,serviceaccounts,clusterroles,clusterrolebindings,validatingadmissionpolicies";
         let left = lab.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/name=numapod", "-o", "name"])?;
