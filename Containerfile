@@ -8,5 +8,5 @@ RUN cargo build --release --locked -p numapod && scripts/rootfs target/release/n
 
 FROM scratch
 COPY --from=build /rootfs /
-ENV PATH=/usr/bin
+ENV PATH=/usr/bin MALLOC_ARENA_MAX=1
 ENTRYPOINT ["numapod"]

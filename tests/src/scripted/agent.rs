@@ -175,6 +175,8 @@ impl Node {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.binary);
         command.env_clear().env("KUBECONFIG", self.api.kubeconfig()).env("HWLOC_SYNTHETIC", self.setup.synthetic());
+        // As in the image.
+        command.env("MALLOC_ARENA_MAX", "1");
         command.stdin(Stdio::null());
         command
     }
