@@ -54,8 +54,11 @@ impl ForeignWrite {
         self.write(lab, &self.before)
     }
 
+    /// crun keeps each limit on two levels, and the tighter one is in force, so there it takes a write to both.
     fn write(&self, lab: &Lab, value: &str) -> Result<()> {
-        lab.ssh(&format!("echo '{value}' >{}/{}", self.path, self.file)).map(drop)
+        let folders = self.path.strip_suffix("/container").into_iter().chain([self.path.as_str()]);
+        let writes = Vec::from_iter(folders.map(|folder| format!("echo '{value}' >{folder}/{}", self.file)));
+        lab.ssh(&writes.join("\n")).map(drop)
     }
 
     pub(crate) fn ensure_left(&self, view: &View) -> Result<()> {

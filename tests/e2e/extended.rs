@@ -62,7 +62,9 @@ fn a_newly_reserved_cpu_is_swapped_and_no_other_pod_moves() -> Result<()> {
             ensure!(!view.cpus("db", "app")?.contains(taken));
             Db::read(view, 3)
         })?;
-        ensure!(after.app.intersection_len(&db.app) == 2 && after.pool == db.pool, "{db:?} became {after:?}");
+        // The pool may trade its CPU for the new one, so as to share no core with `app`.
+        let kept = (after.app.intersection_len(&db.app), after.set().intersection_len(&db.set()));
+        ensure!(kept == (2, 3), "{db:?} became {after:?}");
         ensure!(lab.view()?.exclusive("other", "app", 2)? == other, "the other pod moved");
         Ok(())
     })
