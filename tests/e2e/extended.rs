@@ -125,10 +125,19 @@ fn hugepages_are_exported_in_bytes_and_draw_a_pod_to_their_node() -> Result<()> 
         // The kubelet counts hugepages only as it starts.
         let set_pages = |count: u32| {
             let file = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages";
-            lab.ssh(&format!("echo {count} >{file}; systemctl restart kubelet")).map(drop)
+            lab.ssh(&format!("echo {count} >{file}; systemctl restart kubelet"))?;
+            lab.await_agent()
         };
         set_pages(32)?;
-        lab.start(&[Manifest::new("huge", [Container::guaranteed("app", "1").exactly("hugepages-2Mi", "32Mi")])])?;
+        let huge = [Manifest::new("huge", [Container::guaranteed("app", "1").exactly("hugepages-2Mi", "32Mi")])];
+        lab.create(&huge)?;
+        // The scheduler can learn of the pages before the kubelet's own admission does.
+        eventually("the pod runs", || {
+            if lab.pod("huge")?.0["status"]["phase"] == "Failed" {
+                lab.delete(&["huge"]).and_then(|()| lab.create(&huge))?;
+            }
+            lab.pod("huge")?.ensure_resized()
+        })?;
         let cpus = lab.until("it is pinned", |view| view.exclusive("huge", "app", 1))?;
         ensure!(lab.kernel()?.node_of(&cpus)? == 1, "it has CPU {cpus}");
         lab.metrics()?.ensure("numapod_numa_hugepages_bytes", &[("numa_node", "1")], (64 * MIB) as f64)?;

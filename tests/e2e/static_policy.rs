@@ -21,7 +21,8 @@ fn arrange(lab: &Lab, values: &Value) -> Result<()> {
 fn foreign_writes_are_left_under_audit_and_repaired_to_the_kubelets_cpus_under_enforce() -> Result<()> {
     scenario(|lab| {
         arrange(lab, &json!({"mode": "audit"}))?;
-        await_no_findings(lab)?;
+        // The static policy's first pass over a new container, within 10 s, has the runtime apply its limits again.
+        throughout("the audit finds nothing", 15, || await_no_findings(lab))?;
         let view = lab.view()?;
         let app = view.container("db", "app")?;
         let mut writes = ForeignWrite::to_limits(&view)?;
