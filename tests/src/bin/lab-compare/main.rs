@@ -16,7 +16,7 @@ use crate::workload::{Outcome, Workload};
 #[derive(Parser)]
 struct Args {
     /// Runs of the workload for each set-up
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// Length of each run's load
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=300))]

@@ -57,14 +57,18 @@ impl Workload<'_> {
         let noisy = |name| self.pod(name, [self.busy(Container::new("noise").request("cpu", "100m"), cpus / 2)]);
         self.cluster.start(&NOISY.map(noisy))?;
 
-        let mut outcome = Outcome { runs: Vec::new(), exclusive_cpus: None };
+        // An untimed round first, so that no run pays for the first use of an image or of code.
+        self.cluster.start(&[self.primary("500m")])?;
+        let mut outcome = Outcome { runs: Vec::new(), exclusive_cpus: exclusive_cpus(&self.settled_view()?)? };
+        let can_resize = self.can_resize()?;
+        self.cluster.delete(&[POD])?;
+
         for _ in 0..self.runs {
             let started = Instant::now();
-            self.cluster.start(&[self.primary("500m")])?;
+            self.cluster.create(&[self.primary("500m")])?;
+            self.watch_for("condition=Ready")?;
             let start = started.elapsed();
-            let view = self.settled_view()?;
-            outcome.exclusive_cpus = exclusive_cpus(&view)?;
-            outcome.runs.push(self.run(&view, start, cpus / 2)?);
+            outcome.runs.push(self.run(&self.settled_view()?, start, cpus / 2, can_resize)?);
             self.cluster.delete(&[POD])?;
         }
         // The static policy can keep sidecars on the node only by giving each a whole CPU.
@@ -105,10 +109,10 @@ impl Workload<'_> {
         })
     }
 
-    fn run(&self, view: &View, start: Duration, host_loops: usize) -> Result<Run> {
+    fn run(&self, view: &View, start: Duration, host_loops: usize, can_resize: bool) -> Result<Run> {
         let [switches, waited_nanos, throttled_periods] = self.load(view, host_loops)?;
         let repair = self.repair(view)?;
-        let resize = self.resize()?;
+        let resize = can_resize.then(|| self.time_resize()).transpose()?;
         Ok(Run {
             start,
             switches_per_second: switches / f64::from(self.seconds),
@@ -149,22 +153,32 @@ impl Workload<'_> {
         Ok(self.cluster.time_repair(&file, &all, REPAIR_LIMIT_SECONDS)?.map_or(Repair::Never, Repair::After))
     }
 
+    fn can_resize(&self) -> Result<bool> {
+        self.cluster.request_resize(POD, &[("app", "cpu", "4")])?;
+        eventually("the resize is done or refused", || {
+            let pod = self.cluster.pod(POD)?;
+            pod.message("PodResizePending", "Infeasible")
+                .map(|_| false)
+                .or_else(|_| pod.ensure_resized().map(|()| true))
+        })
+    }
+
     /// The time from 2 CPUs to 4 and back, until the pod's status shows each size.
-    fn resize(&self) -> Result<Option<Duration>> {
+    fn time_resize(&self) -> Result<Duration> {
         let started = Instant::now();
         for cpus in ["4", "2"] {
             self.cluster.request_resize(POD, &[("app", "cpu", cpus)])?;
-            let is_feasible = eventually("the resize is done or refused", || {
-                let pod = self.cluster.pod(POD)?;
-                pod.message("PodResizePending", "Infeasible")
-                    .map(|_| false)
-                    .or_else(|_| pod.ensure_resized().map(|()| true))
-            })?;
-            if !is_feasible {
-                return Ok(None);
-            }
+            self.watch_for(&format!(
+                r#"jsonpath={{.status.containerStatuses[?(@.name=="app")].resources.limits.cpu}}={cpus}"#
+            ))?;
         }
-        Ok(Some(started.elapsed()))
+        let elapsed = started.elapsed();
+        self.cluster.await_resized(POD).map(|()| elapsed)
+    }
+
+    /// Polling would round each time up to its period.
+    fn watch_for(&self, state: &str) -> Result<()> {
+        self.cluster.kubectl(&["wait", "pod", POD, "--for", state, "--timeout=150s"]).map(drop)
     }
 }
 
