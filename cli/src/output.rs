@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 use anstyle::Style;
 use anyhow::{Context, Result};
-pub(crate) use numapod_podspec::quantity::format_bytes_rounded as bytes;
+pub(crate) use numapod_planner::format_bytes_rounded as bytes;
 use serde::Serialize;
 
 pub(crate) const HEADING: Style = Style::new().bold();

@@ -5,7 +5,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use numapod_cgroupv2::{CgroupId, MemoryUse};
-use numapod_podspec::quantity::format_bytes_rounded;
+use numapod_planner::format_bytes_rounded;
 
 use crate::clock::Clock;
 use crate::event::{Effect, Probe, Severity};

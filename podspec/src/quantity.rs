@@ -3,8 +3,6 @@
 //! No float is involved: a value is a row of decimal digits and a power of ten. Like Kubernetes, parsing rounds up to
 //! the unit asked for, so that a request is never under-counted.
 
-pub use numapod_planner::format_bytes_rounded;
-
 /// Kubernetes keeps amounts as signed 64-bit integers.
 const MAX_VALUE: u64 = i64::MAX.unsigned_abs();
 /// Far above any real spelling, which has at most 19 digits, 9 decimals and a suffix.

@@ -1,4 +1,5 @@
-use numapod_podspec::quantity::{Error, format_bytes, format_bytes_rounded, format_millis, parse_bytes, parse_millis};
+use numapod_planner::format_bytes_rounded;
+use numapod_podspec::quantity::{Error, format_bytes, format_millis, parse_bytes, parse_millis};
 use proptest::prelude::*;
 
 use crate::fixture::{GI, MI, seeded};
