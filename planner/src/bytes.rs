@@ -11,3 +11,8 @@ pub fn format_bytes_rounded(bytes: u64) -> String {
         tenth => format!("{}.{tenth}{suffix}", tenths / 10),
     }
 }
+
+#[test]
+fn bytes_for_people_have_one_decimal() {
+    assert_eq!([999, 1536 << 20, (16 << 30) - 1, u64::MAX].map(format_bytes_rounded), ["999", "1.5Gi", "16Gi", "16Ei"]);
+}

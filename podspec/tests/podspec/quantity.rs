@@ -1,4 +1,3 @@
-use numapod_planner::format_bytes_rounded;
 use numapod_podspec::quantity::{Error, format_bytes, format_millis, parse_bytes, parse_millis};
 use proptest::prelude::*;
 
@@ -56,11 +55,6 @@ fn what_is_no_amount_is_refused_with_its_cause() {
 fn amounts_print_in_their_shortest_exact_form() {
     assert_eq!([0, 500, 3000, 1500].map(format_millis), ["0", "500m", "3", "1500m"]);
     assert_eq!([0, 1000, 1024, 1536 * MI, 2 * GI].map(format_bytes), ["0", "1000", "1Ki", "1536Mi", "2Gi"]);
-}
-
-#[test]
-fn bytes_for_people_have_one_decimal() {
-    assert_eq!([999, 1536 * MI, 16 * GI - 1, u64::MAX].map(format_bytes_rounded), ["999", "1.5Gi", "16Gi", "16Ei"]);
 }
 
 proptest! {
