@@ -1,13 +1,11 @@
 //! `numapod controller`: the resize controller.
 
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
-use nix::errno::Errno;
 use numapod_controller::{Controller, Options, PrometheusOptions};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -54,17 +52,6 @@ fn interval(text: &str) -> Result<Duration> {
     Ok(interval.unsigned_abs())
 }
 
-/// `[::]` takes both families, or IPv4 alone on a kernel without IPv6.
-async fn listen(address: SocketAddr) -> io::Result<TcpListener> {
-    let lacks_ipv6 = |error: &io::Error| error.raw_os_error() == Some(Errno::EAFNOSUPPORT as i32);
-    match TcpListener::bind(address).await {
-        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && lacks_ipv6(&error) => {
-            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await
-        }
-        result => result,
-    }
-}
-
 pub(crate) fn run(args: Args) -> Result<Verdict> {
     let prometheus = PrometheusOptions {
         url: args.prometheus_url,
@@ -80,7 +67,9 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
         let controller = Controller::new(options)?;
         let client = args.cluster.connect().await?.client;
         let address = args.metrics_address;
-        let listener = listen(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let listener = numapod_agent::bind_http(address)
+            .and_then(TcpListener::from_std)
+            .with_context(|| format!("cannot listen on {address}"))?;
         let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let shutdown = async {
             tokio::select! {

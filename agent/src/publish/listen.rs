@@ -32,7 +32,8 @@ pub(crate) fn bind(config: &Config) -> io::Result<Listeners> {
     })
 }
 
-fn bind_http(address: SocketAddr) -> io::Result<TcpListener> {
+/// `[::]` takes both families, or IPv4 alone on a kernel without IPv6. The listener does not block.
+pub fn bind_http(address: SocketAddr) -> io::Result<TcpListener> {
     let lacks_ipv6 = |error: &io::Error| error.raw_os_error() == Some(Errno::EAFNOSUPPORT as i32);
     match bind_tcp(address) {
         Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && lacks_ipv6(&error) => {

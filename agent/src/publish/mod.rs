@@ -18,6 +18,7 @@ use numapod_podspec::{Capacity, Direction, PendingReason, Resources};
 
 use crate::handle::Handle;
 
+pub use listen::bind_http;
 pub(crate) use listen::{Listeners, bind};
 
 /// Serves until the future is dropped, which also ends every connection. It fails only at the start.
