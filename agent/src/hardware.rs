@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use numapod_topology::{CpuSet, Error, Machine, NodeId, read_hugepage_counts, read_isolated, read_online};
+use numapod_topology::{CpuSet, Error, Machine, NodeId, read_hugepages, read_isolated, read_online};
 
 pub(crate) struct Hardware {
     sys: PathBuf,
@@ -14,12 +14,12 @@ pub(crate) struct Hardware {
 #[derive(PartialEq)]
 struct Changeable {
     online: CpuSet,
-    hugepages: BTreeMap<(NodeId, u32), u64>,
+    hugepages: BTreeMap<NodeId, BTreeMap<u64, u64>>,
 }
 
 impl Changeable {
     fn read(sys: &Path) -> Result<Self, Error> {
-        Ok(Self { online: read_online(sys)?, hugepages: read_hugepage_counts(sys)? })
+        Ok(Self { online: read_online(sys)?, hugepages: read_hugepages(sys)? })
     }
 }
 

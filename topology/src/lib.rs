@@ -19,7 +19,7 @@ pub use description::Description;
 pub use list::ParseSetError;
 pub use machine::{Core, Machine, MemoryKind, NumaNode, Parts};
 pub use set::{CpuId, CpuSet, ID_LIMIT, Id, IdSet, Ids, NodeId, NodeSet};
-pub use sysfs::{FreeMemory, read_free_memory, read_hugepage_counts, read_isolated, read_online};
+pub use sysfs::{FreeMemory, read_free_memory, read_hugepages, read_isolated, read_online};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -36,27 +36,27 @@ pub fn read_free_memory(sys_root: &Path) -> Result<BTreeMap<NodeId, FreeMemory>,
     let mut nodes = BTreeMap::new();
     for (id, folder) in numbered_entries(&sys_root.join("devices/system/node"), "node", "")? {
         let bytes = read_parsed(&folder.join("meminfo"), available_bytes)?;
-        let mut hugepages = BTreeMap::new();
-        for (page_kib, folder) in numbered_entries(&folder.join("hugepages"), "hugepages-", "kB")? {
-            let page_bytes = u64::from(page_kib) * 1024;
-            let pages: u64 = read_parsed(&folder.join("free_hugepages"), |text| text.trim().parse().ok())?;
-            hugepages.insert(page_bytes, pages.saturating_mul(page_bytes));
-        }
+        let hugepages = hugepage_bytes(&folder, "free_hugepages")?;
         nodes.insert(NodeId(id), FreeMemory { bytes, hugepages });
     }
     Ok(nodes)
 }
 
-/// How many hugepages each node has set aside, by page size in KiB. Cheap enough to poll.
-pub fn read_hugepage_counts(sys_root: &Path) -> Result<BTreeMap<(NodeId, u32), u64>, Error> {
-    let mut counts = BTreeMap::new();
-    for (id, folder) in numbered_entries(&sys_root.join("devices/system/node"), "node", "")? {
-        for (page_kib, folder) in numbered_entries(&folder.join("hugepages"), "hugepages-", "kB")? {
-            let pages = read_parsed(&folder.join("nr_hugepages"), |text| text.trim().parse().ok())?;
-            counts.insert((NodeId(id), page_kib), pages);
-        }
+/// The bytes that each node has set aside as hugepages, by page size in bytes. Cheap enough to poll.
+pub fn read_hugepages(sys_root: &Path) -> Result<BTreeMap<NodeId, BTreeMap<u64, u64>>, Error> {
+    let nodes = numbered_entries(&sys_root.join("devices/system/node"), "node", "")?;
+    nodes.into_iter().map(|(id, folder)| Ok((NodeId(id), hugepage_bytes(&folder, "nr_hugepages")?))).collect()
+}
+
+/// One of a node's counts of hugepages, as bytes by page size in bytes.
+fn hugepage_bytes(node_folder: &Path, count_file: &str) -> Result<BTreeMap<u64, u64>, Error> {
+    let mut bytes = BTreeMap::new();
+    for (page_kib, folder) in numbered_entries(&node_folder.join("hugepages"), "hugepages-", "kB")? {
+        let page_bytes = u64::from(page_kib) * 1024;
+        let pages: u64 = read_parsed(&folder.join(count_file), |text| text.trim().parse().ok())?;
+        bytes.insert(page_bytes, pages.saturating_mul(page_bytes));
     }
-    Ok(counts)
+    Ok(bytes)
 }
 
 /// A node's `meminfo` has no `MemAvailable`. Its lines read `Node 0 MemFree:  1024 kB`.
