@@ -14,6 +14,10 @@ pub(crate) fn early_size<'a>(
     containers: &[Container],
     earlier: Option<&'a PodSize>,
 ) -> Option<&'a PodSize> {
+    // The usual case, which each audit meets for every pod.
+    if earlier.is_none() && facts.desired == facts.admitted {
+        return None;
+    }
     let sized =
         |container: &&Container| container.cgroup.state.populated && request(container, &facts.desired).is_some();
     let running = containers.iter().filter(sized);
