@@ -18,6 +18,4 @@ mod wire;
 
 pub use error::Error;
 pub use model::{Container, Event, EventKind, Pod};
-#[doc(hidden)]
-pub use session::PLUGIN_NAME;
 pub use session::{Plugin, serve};

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The name by which the runtime knows the plugin, as in its list of required plugins.
-pub const PLUGIN_NAME: &str = "numapod";
+const PLUGIN_NAME: &str = "numapod";
 /// Plugins are called in the order of this. A hook goes late, to see what the others made of a container.
 const PLUGIN_INDEX: &str = "90";
 const REGISTER_CALL: u32 = 1;
