@@ -437,7 +437,7 @@ spec:
                           type: string
                         excusedGuards:
                           description: |-
-                            The controller's own bookkeeping, which may change in any release.
+                            The controller's own bookkeeping.
                             Guards that have been breached since before the change, and so say nothing against it.
                           items:
                             type: string
@@ -464,7 +464,7 @@ spec:
                           type: object
                         oomKills:
                           description: |-
-                            The controller's own bookkeeping, which may change in any release.
+                            The controller's own bookkeeping.
                             The pod's OOM kills before the change, if known.
                           format: double
                           nullable: true
@@ -495,7 +495,7 @@ spec:
                         restartsAllowed:
                           default: 0
                           description: |-
-                            The controller's own bookkeeping, which may change in any release.
+                            The controller's own bookkeeping.
                             The restart count that the pod's containers may reach together: those before the change, and those it plans.
                           minimum: 0
                           type: integer
@@ -586,7 +586,7 @@ spec:
                           type: string
                         resumeToken:
                           description: |-
-                            The controller's own bookkeeping, which may change in any release.
+                            The controller's own bookkeeping.
                             The pod's resize.numapod.io/resume annotation when it was paused. Any other value resumes it.
                           type: string
                       required:
@@ -600,7 +600,7 @@ spec:
                       type: string
                     reversals:
                       description: |-
-                        The controller's own bookkeeping, which may change in any release.
+                        The controller's own bookkeeping.
                         Shrinks in a row that had to be grown back soon. Each doubles the wait before the next shrink.
                       maximum: 255
                       minimum: 0

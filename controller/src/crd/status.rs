@@ -75,7 +75,7 @@ pub(crate) struct Record {
     #[serde(default, skip_serializing_if = "is_zero")]
     #[schemars(range(max = 255))]
     pub failures: u8,
-    /// The controller's own bookkeeping, which may change in any release.
+    /// The controller's own bookkeeping.
     /// Shrinks in a row that had to be grown back soon. Each doubles the wait before the next shrink.
     #[serde(default, skip_serializing_if = "is_zero")]
     #[schemars(range(max = 255))]
@@ -146,15 +146,15 @@ pub(crate) struct Change {
     /// When it reached its outcome.
     #[schemars(with = "String", extend("format" = "date-time"))]
     pub outcome_at: Timestamp,
-    /// The controller's own bookkeeping, which may change in any release.
+    /// The controller's own bookkeeping.
     /// The restart count that the pod's containers may reach together: those before the change, and those it plans.
     #[serde(default)]
     pub restarts_allowed: u64,
-    /// The controller's own bookkeeping, which may change in any release.
+    /// The controller's own bookkeeping.
     /// The pod's OOM kills before the change, if known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub oom_kills: Option<f64>,
-    /// The controller's own bookkeeping, which may change in any release.
+    /// The controller's own bookkeeping.
     /// Guards that have been breached since before the change, and so say nothing against it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub excused_guards: Vec<String>,
@@ -233,7 +233,7 @@ impl Outcome {
 pub(crate) struct Pause {
     pub reason: PauseReason,
     pub cause: String,
-    /// The controller's own bookkeeping, which may change in any release.
+    /// The controller's own bookkeeping.
     /// The pod's resize.numapod.io/resume annotation when it was paused. Any other value resumes it.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub resume_token: String,
