@@ -94,6 +94,8 @@ impl Config {
             quota: self.quota,
             reclaim: self.reclaim,
             isolation: self.isolation,
+            repair: Default::default(),
+            own_pod: None,
         })
     }
 }

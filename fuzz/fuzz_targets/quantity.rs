@@ -3,7 +3,7 @@
 #![no_main]
 
 // The module stands alone. Taking it by path spares an instrumented build of the whole Kubernetes API.
-#[path = "../../podspec/src/quantity.rs"]
+#[path = "../../logic/podspec/src/quantity.rs"]
 #[allow(dead_code)]
 mod quantity;
 

@@ -46,6 +46,7 @@ pub(super) fn starting_snapshot() -> Snapshot {
         findings: Vec::new(),
         warnings: Vec::new(),
         released: false,
+        cgroups_released: false,
         counters: Counters::default(),
     }
 }
@@ -144,6 +145,7 @@ pub(super) fn shared_pod(name: &str, containers: &[&str]) -> PodReport {
         cgroup: CgroupId::Pod(name.into()),
         containers: containers.iter().map(|&id| (id.into(), CgroupId::Container(name.into(), id.into()))).collect(),
         applied: true,
+        lost_cpus: false,
         bound_mems: NodeSet::new(),
         memory_bytes: BTreeMap::new(),
         remote_memory_ratio: None,

@@ -47,6 +47,8 @@ pub enum Event {
     },
     /// Answers [`Effect::FindPreemptor`] with the preemptor's UID, if an event named one.
     Preemptor(Option<String>),
+    /// numapod is being removed: from now on the mode is `release`.
+    Release,
 }
 
 #[derive(Clone, Debug)]

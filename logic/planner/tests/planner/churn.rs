@@ -230,7 +230,7 @@ fn promises_hold_on_epyc_shaped_machines() {
 
 #[test]
 fn promises_hold_on_recorded_machines() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/topologies");
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/topologies");
     let Ok(entries) = folder.read_dir() else {
         // Unlike `eprintln!`, this is not captured by the test harness.
         return writeln!(std::io::stderr(), "skipped: no hwloc files in {}", folder.display()).unwrap();

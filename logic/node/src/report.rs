@@ -39,6 +39,7 @@ impl Node {
             warnings: self.warnings(allocation.as_ref().map_or(0, |allocation| allocation.node_pool_requested_millis)),
             allocation,
             released: self.released,
+            cgroups_released: self.released,
             counters: self.counters.clone(),
         }
     }
@@ -99,6 +100,7 @@ impl Node {
             cgroup: own.id.clone(),
             containers: containers.into_iter().collect(),
             applied: placement.is_none() || self.is_applied(pod, exposed),
+            lost_cpus: false,
             bound_mems: pod.bound.clone(),
             memory_bytes,
             remote_memory_ratio: placement

@@ -63,6 +63,8 @@ impl World {
                 quota: Quota::Lift,
                 reclaim: true,
                 isolation,
+                repair: Default::default(),
+                own_pod: None,
             },
             kernel: Kernel::new(&machine, rng.bool()),
             pods: Vec::new(),

@@ -67,6 +67,10 @@ impl Node {
                     pod.spec_confirmed = pod.spec_confirmed.max(Some(asked));
                 }
             }
+            Event::Release => {
+                self.settings.mode = crate::settings::Mode::Release;
+                self.allocator = None;
+            }
             Event::Preemptor(uid) => self.count_preemption(uid.as_deref()),
         }
     }

@@ -31,7 +31,7 @@ mod snapshot;
 pub use event::{Effect, Event, Phase, PodRef, Probe, RuntimeContainer, Severity, Write, WriteOutcome};
 pub use kubelet::{Assignment, ContainerAssignment, KubeletReport};
 pub use node::{Admission, Node, NodeResources};
-pub use settings::{Isolation, Mode, Quota, Settings};
+pub use settings::{Isolation, Mode, Quota, Repair, Settings};
 pub use snapshot::{
     Allocation, Counters, DurationHistogram, Finding, FindingKind, KubeletPolicy, PodReport, PreemptionCause,
     ResizeOutcome, Snapshot,

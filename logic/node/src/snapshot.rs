@@ -36,6 +36,8 @@ pub struct Snapshot {
     pub warnings: Vec<String>,
     /// Under `mode: release`, whether nothing of numapod's is left.
     pub released: bool,
+    /// The same for the cgroups and systemd's units alone. Pod conditions can be removed only through the API server.
+    pub cgroups_released: bool,
     pub counters: Counters,
 }
 
@@ -67,6 +69,8 @@ pub struct PodReport {
     /// Whether the kernel shows the pod on the CPUs in `view`. False for a plan under `mode: audit`, and while a write
     /// is outstanding or failing.
     pub applied: bool,
+    /// It had exclusive CPUs, and is no longer eligible for any.
+    pub lost_cpus: bool,
     /// The nodes that `cpuset.mems` binds the pod to; empty when it is not bound.
     pub bound_mems: NodeSet,
     /// The memory planned on each NUMA node.
@@ -94,10 +98,14 @@ pub enum FindingKind {
     ResizeBlocked,
     /// Under `mode: audit`, a placement from an earlier `mode: enforce` is still in force.
     LeftBehind,
+    /// Something could not be judged, for the reason in the finding's detail.
+    Unverified,
+    /// A container of a `required` pod ran before it was pinned.
+    StartedUnpinned,
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 9] = [
         Self::Drift,
         Self::Intruder,
         Self::WriteFailed,
@@ -105,6 +113,8 @@ impl FindingKind {
         Self::InvalidPartition,
         Self::ResizeBlocked,
         Self::LeftBehind,
+        Self::Unverified,
+        Self::StartedUnpinned,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -116,6 +126,8 @@ impl FindingKind {
             Self::InvalidPartition => "invalid_partition",
             Self::ResizeBlocked => "resize_blocked",
             Self::LeftBehind => "left_behind",
+            Self::Unverified => "unverified",
+            Self::StartedUnpinned => "started_unpinned",
         }
     }
 }

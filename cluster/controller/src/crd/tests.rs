@@ -30,7 +30,7 @@ fn drop_unsigned_formats(schema: &mut Value) {
 
 #[test]
 fn the_chart_ships_the_definition_in_the_code() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../daemonset/chart/files/crd.yaml");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../daemonset/chart/files/crd.yaml");
     let definition = definition().unwrap();
     if std::env::var_os("UPDATE_CRD").is_some() {
         std::fs::write(&path, HEADER.to_owned() + &serde_saphyr::to_string(&definition).unwrap()).unwrap();
@@ -41,7 +41,7 @@ fn the_chart_ships_the_definition_in_the_code() {
 
 #[test]
 fn the_manual_has_a_valid_example_and_every_field() {
-    let manual = include_str!("../../../docs/controller.md");
+    let manual = include_str!("../../../../docs/controller.md");
     let example = manual.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
     let policy: PodResizePolicy = serde_saphyr::from_str(example).unwrap();
     for field in serde_json::to_value(policy.spec).unwrap().as_object().unwrap().keys() {

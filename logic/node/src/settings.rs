@@ -46,6 +46,17 @@ pub enum Isolation {
     Partition,
 }
 
+/// Which pods have their limits repaired. The others are only audited.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Repair {
+    /// Those that have exclusive CPUs, from numapod or the kubelet.
+    #[default]
+    Placed,
+    /// Every pod outside `namespaces.exclude`.
+    All,
+}
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub mode: Mode,
@@ -55,4 +66,7 @@ pub struct Settings {
     pub quota: Quota,
     pub reclaim: bool,
     pub isolation: Isolation,
+    pub repair: Repair,
+    /// The UID of the pod that the agent runs in, if it runs in one.
+    pub own_pod: Option<String>,
 }

@@ -24,6 +24,8 @@ fn empty_node(machine: Machine) -> Node {
         quota: Quota::Lift,
         reclaim: true,
         isolation: Isolation::Cpuset,
+        repair: Default::default(),
+        own_pod: None,
     };
     let all = Resources { cpu_millis: 8000, memory_bytes: 1 << 30 };
     let mut node = Node::new(settings, Arc::new(machine));
