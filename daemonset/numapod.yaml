@@ -43,6 +43,7 @@ data:
     metricsAddress: '[::]:9847'
     mode: enforce
     namespaces:
+      bindMemory: []
       exclude: []
       include: []
     paths:

@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::api::{ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use numapod_node::{PodRef, Severity};
-use numapod_podspec::{CONDITION, ConditionReason, PlacedCondition};
+use numapod_podspec::{CONDITION, PlacedCondition};
 use serde_json::json;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,8 +40,8 @@ impl PodApi {
     ) -> Result<(), Error> {
         let mut entry = match condition {
             None => json!({"type": CONDITION, "$patch": "delete"}),
-            Some(PlacedCondition { reason, message }) => {
-                let status = if reason == ConditionReason::Placed { "True" } else { "False" };
+            Some(PlacedCondition { is_true, reason, message }) => {
+                let status = if is_true { "True" } else { "False" };
                 json!({"type": CONDITION, "status": status, "reason": reason.as_str(), "message": message})
             }
         };

@@ -8,6 +8,7 @@ reservedCpus: ""
 namespaces:
   include: []
   exclude: []
+  bindMemory: []
 vmRuntimeClasses: []
 defaults:
   placement: preferred

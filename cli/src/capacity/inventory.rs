@@ -161,7 +161,7 @@ impl Unplaced {
         let state = match condition.reason {
             ConditionReason::Waiting => PodState::Waiting,
             ConditionReason::Short => PodState::Short,
-            ConditionReason::Placed | ConditionReason::NotEligible => return None,
+            ConditionReason::Placed | ConditionReason::NotEligible | ConditionReason::Released => return None,
         };
         Some(Self { state, since: facts.condition_since, message: condition.message.clone() })
     }

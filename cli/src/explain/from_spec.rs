@@ -66,7 +66,7 @@ fn outcome(pod: &PodFacts, node: &str, intent: &Intent) -> (&'static str, String
             ConditionReason::Placed => PodState::Placed,
             ConditionReason::Waiting => PodState::Waiting,
             ConditionReason::Short => PodState::Short,
-            ConditionReason::NotEligible => PodState::Shared,
+            ConditionReason::NotEligible | ConditionReason::Released => PodState::Shared,
         };
         return (state.as_str(), condition.message.clone());
     }

@@ -15,7 +15,6 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use numapod_agent::Config;
-use numapod_planner::default_reserved;
 use numapod_podspec::PodState;
 use numapod_topology::{CpuSet, Machine};
 
@@ -64,7 +63,7 @@ fn reserved_cpus(args: &Args, config: &Config, machine: &Machine) -> Result<CpuS
     let (source, cpus) = match (&args.reserved_cpus, args.config.as_ref().zip(config.reserved())) {
         (Some(list), _) => ("--reserved-cpus".to_owned(), list.parse().context("--reserved-cpus")?),
         (None, Some((path, cpus))) => (format!("{}: reservedCpus", path.display()), cpus),
-        (None, None) => return Ok(default_reserved(machine, 1)),
+        (None, None) => return Ok(numapod_planner::reserved_cpus(machine, None, 1, None)),
     };
     let online = machine.online();
     ensure!(cpus.is_subset(online), "{source}: the machine has CPUs {online}, and not {}", &cpus - online);

@@ -1,10 +1,10 @@
 //! Runs steps through the agent's allocator. Each resize settles at once, and then owed pods are tried again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use numapod_planner::{Allocator, Rank};
+use numapod_planner::{Allocator, Change, Rank};
 use numapod_podspec::{PodState, PodView};
 use numapod_topology::{CpuSet, Machine};
 use serde::{Serialize, Serializer};
@@ -97,16 +97,17 @@ impl Simulation {
             return Step { pod: key, outcome: Outcome::Rejected, reason, cpus, unblocked: Vec::new() };
         }
 
-        if let Some(demand) = &spec.intent.demand {
-            self.allocator.set_unplaced_hugepages(&key, BTreeMap::new());
-            self.allocator.request(&key, demand.clone(), Rank { priority: spec.facts.priority, since: now });
-            self.allocator.settle(&key);
+        let arrived = before.map_or(now, |before| before.arrived);
+        let mut changes = Vec::new();
+        if spec.intent.demand.is_some() {
+            let rank = Rank { priority: spec.facts.priority, since: now };
+            changes.push(Change { key: key.clone(), demand: spec.intent.demand.clone(), rank });
         } else {
+            // Its hugepages stay taken, so they are booked again before any other pod is tried.
             self.allocator.release(&key);
             self.allocator.set_unplaced_hugepages(&key, spec.facts.hugepages(&spec.facts.desired));
         }
-        let arrived = before.map_or(now, |before| before.arrived);
-        let unblocked = self.retry(&key);
+        let unblocked = self.drive(&key, changes);
 
         let PodView { state, reason, cpus, .. } = self.view(&name, &spec);
         self.residents.insert(name, Resident { spec, arrived });
@@ -123,24 +124,15 @@ impl Simulation {
                 if held.is_empty() { "left; it held no CPUs".to_owned() } else { format!("left, and gave back {held}") }
             }
         };
-        self.allocator.release(&key);
-        let unblocked = self.retry(&key);
+        let unblocked = self.drive(&key, vec![Change { key: key.clone(), demand: None, rank: Rank::default() }]);
         Step { pod: key, outcome: Outcome::Released, reason, cpus: CpuSet::new(), unblocked }
     }
 
     /// Returns the pods that are now placed, apart from the step's own.
-    fn retry(&mut self, own_key: &str) -> Vec<String> {
-        let mut unblocked = Vec::new();
-        loop {
-            let changed = self.allocator.retry();
-            if changed.is_empty() {
-                return unblocked;
-            }
-            // A short pod that gets its new size may give CPUs up, and those may serve another.
-            changed.iter().for_each(|key| self.allocator.settle(key));
-            let is_placed = |key: &String| PodState::of(self.allocator.claim(key)) == PodState::Placed;
-            unblocked.extend(changed.into_iter().filter(|key| key != own_key).filter(is_placed));
-        }
+    fn drive(&mut self, own_key: &str, changes: Vec<Change>) -> Vec<String> {
+        let mut moved = self.allocator.apply(changes, |_, _| true);
+        moved.retain(|key| key != own_key && PodState::of(self.allocator.claim(key)) == PodState::Placed);
+        moved
     }
 
     fn cpus_of(&self, key: &str) -> CpuSet {

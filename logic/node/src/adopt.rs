@@ -38,7 +38,7 @@ impl Node {
             let exact_slices = demand
                 .exclusive
                 .iter()
-                .filter(|(name, cpus)| found.slices.get(name).is_some_and(|slice| slice.len() == *cpus as usize));
+                .filter(|(name, cpus)| found.exclusive.get(name).is_some_and(|slice| slice.len() == *cpus as usize));
             let is_inferred = pod.cgroup.as_ref().is_some_and(|own| own.confined_to(all).is_none());
             (Reverse(exact_slices.count().min(1)), pod.spec.is_none(), is_inferred, Reverse(is_exact), found.cpus.len())
         });
@@ -101,7 +101,7 @@ fn holding(pod: &Pod, shared: Option<&CpuSet>, all: &CpuSet) -> Option<(Demand, 
         let cpus = &beyond_pool(container.cgroup.confined_to(all)) & &bounds;
         let Some(name) = container.name.as_ref().filter(|_| !cpus.is_empty()) else { continue };
         if wanted.as_ref().is_some_and(|wanted| wanted.exclusive.iter().any(|(exclusive, _)| exclusive == name)) {
-            found.slices.insert(name.clone(), cpus.clone());
+            found.exclusive.insert(name.clone(), cpus.clone());
         } else if container
             .index
             .is_some_and(|index| pod.facts().is_some_and(|facts| facts.containers[index].kind.is_long_running()))
@@ -114,9 +114,10 @@ fn holding(pod: &Pod, shared: Option<&CpuSet>, all: &CpuSet) -> Option<(Demand, 
     for container in pod.containers.iter().filter(|container| container.name.is_none()) {
         let cpus = &beyond_pool(container.cgroup.confined_to(all)) & &bounds;
         let mut slices = wanted.iter().flat_map(|wanted| &wanted.exclusive);
-        if let Some((name, _)) = slices.find(|(name, count)| *count == cpus.count() && !found.slices.contains_key(name))
+        if let Some((name, _)) =
+            slices.find(|(name, count)| *count == cpus.count() && !found.exclusive.contains_key(name))
         {
-            found.slices.insert(name.clone(), cpus);
+            found.exclusive.insert(name.clone(), cpus);
         }
     }
     // An orphan's cgroups are left alone, so its partition keeps these CPUs in any case.
@@ -158,5 +159,5 @@ fn assigned(pod: &Pod) -> Option<(Demand, Found)> {
         memory_nodes: assignment.all_mems(),
         ..Demand::default()
     };
-    Some((demand, Found { cpus, slices, mems: assignment.all_mems(), ..Found::default() }))
+    Some((demand, Found { cpus, exclusive: slices, mems: assignment.all_mems(), ..Found::default() }))
 }

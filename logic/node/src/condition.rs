@@ -103,7 +103,7 @@ fn summarize(placement: &Placement, machine: &Machine, bound: Option<&NodeSet>) 
     let on = |nodes: &NodeSet| format!("NUMA node{} {nodes}", if nodes.len() == 1 { "" } else { "s" });
     let pool = Some(placement.pool()).filter(|pool| !pool.is_empty()).map(|pool| format!("pod pool: {pool}"));
     let parts: Vec<String> =
-        placement.slices.iter().map(|(name, cpus)| format!("{name}: {cpus}")).chain(pool).collect();
+        placement.exclusive.iter().map(|(name, cpus)| format!("{name}: {cpus}")).chain(pool).collect();
     let memory = match bound {
         None => String::new(),
         Some(nodes) if nodes.is_empty() => " Memory is not bound: the pod had started, or the kubelet binds it.".into(),
@@ -119,7 +119,9 @@ impl Told {
             Wanted::Unchanged => return true,
             Wanted::Later => return false,
             Wanted::Absent => None,
-            Wanted::Present(reason, message) => Some(PlacedCondition { reason, message }),
+            Wanted::Present(reason, message) => {
+                Some(PlacedCondition { is_true: reason == ConditionReason::Placed, reason, message })
+            }
         };
         if wanted == facts.condition {
             return true;
@@ -157,7 +159,7 @@ impl Told {
     fn reshape(&mut self, facts: &PodFacts, claim: Option<&Claim>, outbox: &mut Vec<Effect>) {
         let shape = claim.and_then(|claim| {
             let placement = claim.placement.as_ref()?;
-            let exclusive = placement.slices.keys().cloned().collect();
+            let exclusive = placement.exclusive.keys().cloned().collect();
             Some(Shape { exclusive, has_pool: !placement.pool().is_empty(), spills_memory: claim.spills_memory() })
         });
         let Some(before) =

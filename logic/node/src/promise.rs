@@ -247,7 +247,7 @@ impl Terms<'_> {
             let Some((role, cpus)) = container.index.and_then(|index| layout.containers.get(index)) else {
                 let listed = &container.cgroup.state.cpus_exclusive;
                 *promise = Promise::default();
-                if self.partitions && !is_whole && placement.slices.values().any(|slice| slice == listed) {
+                if self.partitions && !is_whole && placement.exclusive.values().any(|slice| slice == listed) {
                     partitioned |= listed;
                 } else {
                     (promise.exclusive_cpus, promise.partition) = (plain.exclusive_cpus.clone(), plain.partition);
@@ -265,7 +265,7 @@ impl Terms<'_> {
         }
         let Some(own) = &mut pod.cgroup else { return };
         own.promise = Promise { cpus: Some(self.confining(&layout.cpus)), ..plain };
-        if !placement.slices.is_empty() {
+        if !placement.exclusive.is_empty() {
             own.promise.quota = self.lifted;
         }
         if self.partitions {

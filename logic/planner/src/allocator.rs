@@ -14,7 +14,7 @@ use crate::demand::{Demand, Rank};
 use crate::geometry::Geometry;
 use crate::memory::Ledger;
 use crate::placement::{Charge, Claim, Found, Page, Placement, State};
-use crate::reserved::pool_floor;
+use crate::reserved::{node_pool, pool_floor};
 use crate::usage::{LargestFit, NodeUsage};
 
 /// Keys are whatever names a pod for its whole life, such as its UID.
@@ -27,6 +27,8 @@ pub struct Allocator {
     claims: BTreeMap<String, Box<Claim>>,
     /// The keys of short and waiting pods.
     owed: BTreeSet<String>,
+    /// The keys of the claims that have draining CPUs.
+    draining: BTreeSet<String>,
     held: CpuSet,
     pod_pools: CpuSet,
     ledger: Ledger,
@@ -45,6 +47,7 @@ impl Allocator {
             reserved,
             claims: BTreeMap::new(),
             owed: BTreeSet::new(),
+            draining: BTreeSet::new(),
             held: CpuSet::new(),
             pod_pools: CpuSet::new(),
             free_memory: BTreeMap::new(),
@@ -71,9 +74,13 @@ impl Allocator {
         self.claims.iter().map(|(key, claim)| (key.as_str(), claim.as_ref()))
     }
 
+    pub(crate) fn draining_claims(&self) -> impl Iterator<Item = (&str, &Claim)> {
+        self.draining.iter().filter_map(|key| Some((key.as_str(), self.claim(key)?)))
+    }
+
     /// Every online CPU that is neither held nor isolated.
     pub fn node_pool(&self) -> CpuSet {
-        &(&(self.machine().online() - &self.held) - self.machine().isolated()) | &self.floor
+        node_pool(self.machine(), &self.held)
     }
 
     /// An arrival or a resize; an equal demand changes nothing. CPUs given up drain until [`settle`](Self::settle).
@@ -98,6 +105,7 @@ impl Allocator {
     pub fn settle(&mut self, key: &str) {
         if let Some(claim) = self.claims.get_mut(key).filter(|claim| !claim.draining.is_empty()) {
             self.held -= &std::mem::take(&mut claim.draining);
+            self.draining.remove(key);
             self.is_retry_due = true;
         }
     }
@@ -115,10 +123,12 @@ impl Allocator {
         self.release(key);
         // What one pod runs on outranks what another merely has left over.
         if !found.cpus.is_disjoint(&self.held) {
-            for claim in self.claims.values_mut() {
+            self.draining.retain(|key| {
+                let Some(claim) = self.claims.get_mut(key) else { return false };
                 self.held -= &(&claim.draining & &found.cpus);
                 claim.draining -= &found.cpus;
-            }
+                !claim.draining.is_empty()
+            });
         }
         if !found.cpus.is_disjoint(&self.floor) {
             let floor = pool_floor(self.machine(), &self.reserved, &(&self.held | &found.cpus));
@@ -245,6 +255,7 @@ impl Allocator {
     fn withdraw(&mut self, key: &str) -> Option<Box<Claim>> {
         let claim = self.claims.remove(key)?;
         self.owed.remove(key);
+        self.draining.remove(key);
         self.held -= &claim.held();
         if let Some(placement) = &claim.placement {
             self.pod_pools -= &placement.cpus;
@@ -260,13 +271,17 @@ impl Allocator {
         if claim.state != State::Placed {
             self.owed.insert(key.to_owned());
         }
+        if !claim.draining.is_empty() {
+            self.draining.insert(key.to_owned());
+        }
         self.claims.entry(key.to_owned()).or_insert(Box::new(claim))
     }
 }
 
 fn has_moved(before: &Claim, after: &Claim) -> bool {
     fn sets(claim: &Claim) -> impl PartialEq {
-        let placement = claim.placement.as_ref().map(|placement| (&placement.cpus, &placement.slices, &placement.mems));
+        let placement =
+            claim.placement.as_ref().map(|placement| (&placement.cpus, &placement.exclusive, &placement.mems));
         (claim.state, &claim.draining, placement)
     }
     sets(before) != sets(after)

@@ -8,6 +8,7 @@ use std::fmt;
 use numapod_topology::{CpuSet, Machine, MemoryKind, NodeId, NodeSet};
 
 use crate::allocator::Allocator;
+use crate::batches::MAX_BATCHES;
 use crate::demand::Demand;
 use crate::placement::{Page, Placement, State};
 
@@ -46,6 +47,8 @@ pub enum Fault {
     SliceSize { container: String, has: u32, asked: u32 },
     #[error("container {0} has CPUs outside the pod set, or in another slice")]
     SliceAstray(String),
+    #[error("the batches of container {0} do not add up to its CPUs")]
+    Batches(String),
     #[error("the pod pool is needed and empty")]
     EmptyPodPool,
     #[error("isolated CPUs {0} are in a pool, or in a slice of several CPUs")]
@@ -115,6 +118,7 @@ pub fn check_placements(machine: &Machine, reserved: &CpuSet, entries: &[Entry])
         if let Some(placement) = entry.placement {
             faults.extend(unless_empty(&placement.cpus & entry.draining, Fault::DrainingInUse));
             check_rules(machine, entry.demand, placement, &mut faults);
+            check_batches(placement, &mut faults);
             check_memory(machine, entry.demand, placement, &mut faults);
         }
         violations.extend(faults.into_iter().map(|fault| Violation { key: Some(entry.key.to_owned()), fault }));
@@ -152,7 +156,7 @@ fn check_counts(entry: &Entry, faults: &mut Vec<Fault>) {
     let (has, asked) = (placement.cpus.count(), demand.cpus());
     compare(has, asked, Fault::SetSize { has, asked });
     let mut sizes: BTreeMap<&String, (u32, u32)> =
-        placement.slices.iter().map(|(name, cpus)| (name, (cpus.count(), 0))).collect();
+        placement.exclusive.iter().map(|(name, cpus)| (name, (cpus.count(), 0))).collect();
     for (name, asked) in &demand.exclusive {
         sizes.entry(name).or_default().1 = *asked;
     }
@@ -174,7 +178,7 @@ fn check_counts(entry: &Entry, faults: &mut Vec<Fault>) {
 fn check_rules(machine: &Machine, demand: &Demand, placement: &Placement, faults: &mut Vec<Fault>) {
     let mut rest = placement.cpus.clone();
     let mut misused = &placement.cpus & machine.isolated();
-    for (name, slice) in &placement.slices {
+    for (name, slice) in &placement.exclusive {
         if !slice.is_subset(&rest) {
             faults.push(Fault::SliceAstray(name.clone()));
         }
@@ -191,6 +195,21 @@ fn check_rules(machine: &Machine, demand: &Demand, placement: &Placement, faults
     faults.extend(unless_empty(misused, Fault::Isolated));
     if demand.single_node && !machine.nodes().iter().any(|node| placement.cpus.is_subset(&node.cpus)) {
         faults.push(Fault::SpansNodes);
+    }
+}
+
+fn check_batches(placement: &Placement, faults: &mut Vec<Fault>) {
+    let strays = placement.given.keys().filter(|name| !placement.exclusive.contains_key(*name));
+    faults.extend(strays.cloned().map(Fault::Batches));
+    for (name, cpus) in &placement.exclusive {
+        let batches = placement.given.get(name).map_or(&[][..], Vec::as_slice);
+        if batches.len() > MAX_BATCHES
+            || batches.iter().any(CpuSet::is_empty)
+            || batches.iter().map(CpuSet::len).sum::<usize>() != cpus.len()
+            || batches.iter().collect::<CpuSet>() != *cpus
+        {
+            faults.push(Fault::Batches(name.clone()));
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 
 use numapod_topology::{CpuSet, Machine};
 
+use crate::batches::batches;
 use crate::demand::{Demand, Rank};
 use crate::geometry::Geometry;
 use crate::grow::{Growth, Refusal, Surroundings};
@@ -38,7 +39,8 @@ impl Found {
         let Some(placement) = &claim.placement else { return Self { cpus: claim.held(), ..Self::default() } };
         Self {
             cpus: claim.held(),
-            slices: placement.slices.clone(),
+            exclusive: placement.exclusive.clone(),
+            given: placement.given.clone(),
             pool: placement.pool(),
             mems: placement.mems.clone(),
         }
@@ -93,7 +95,9 @@ impl Transition<'_> {
             return None;
         }
         let memory = self.previous_placement().map(|placement| placement.memory.clone()).unwrap_or_default();
-        let mut placement = Placement { cpus, slices: holding.slices_by_name(), mems: self.found.mems.clone(), memory };
+        let exclusive = holding.slices_by_name();
+        let given = exclusive.iter().map(|(name, cpus)| (name.clone(), batches(&self.found, name, cpus))).collect();
+        let mut placement = Placement { cpus, exclusive, given, mems: self.found.mems.clone(), memory };
         let has_grown = self.previous.is_some_and(|previous| demand.memory_bytes > previous.demand.memory_bytes);
         let is_newly_bound = demand.bind_memory && placement.mems.is_empty();
         let occasion = match arrival {
@@ -115,7 +119,8 @@ impl Transition<'_> {
     ) -> Reason {
         let machine = &self.geometry.machine;
         let before = self.previous_placement();
-        let is_unchanged = before.is_some_and(|before| (&before.cpus, &before.slices) == (&now.cpus, &now.slices));
+        let is_unchanged =
+            before.is_some_and(|before| (&before.cpus, &before.exclusive) == (&now.cpus, &now.exclusive));
         let earlier = self.previous.map(|previous| &previous.reason);
         let was_mending =
             matches!(earlier, Some(Reason { summary: Summary::Owed { cause: Cause::NotTriedYet, .. }, .. }));

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use numapod_topology::CpuSet;
 
+use crate::batches::batches;
 use crate::demand::Demand;
 use crate::geometry::Geometry;
 use crate::placement::Found;
@@ -78,7 +79,7 @@ impl<'a> Holding<'a> {
 
     fn keep_slices(&mut self, found: &Found) {
         let mut seen: Vec<(usize, CpuSet)> = (self.demand.exclusive.iter().enumerate())
-            .filter_map(|(slice, (name, _))| Some((slice, found.slices.get(name)?.clone())))
+            .filter_map(|(slice, (name, _))| Some((slice, found.exclusive.get(name)?.clone())))
             .collect();
         // A container that restarted unattended shows its whole pod's CPUs, so oversized slices choose last.
         seen.sort_by_key(|(slice, cpus)| cpus.count() > self.asked(*slice));
@@ -96,12 +97,28 @@ impl<'a> Holding<'a> {
                 cpus = self.geometry.whole_cores(&cpus);
             }
             if cpus.count() > limit {
-                cpus = self.pick_for_slice(slice, &cpus, limit);
+                cpus = self.oldest(slice, found, &cpus, limit);
             }
             budget -= cpus.count();
             self.spare -= &cpus;
             self.slices[slice] = cpus;
         }
+    }
+
+    /// The `most` CPUs of `cpus` that a container keeps: whole batches from the oldest, then the best of the next.
+    fn oldest(&self, slice: usize, found: &Found, cpus: &CpuSet, most: u32) -> CpuSet {
+        let (mut kept, mut offered) = (CpuSet::new(), CpuSet::new());
+        for batch in batches(found, &self.demand.exclusive[slice].0, cpus) {
+            offered |= &batch;
+            let want = self.want_for(slice, most - kept.count());
+            kept |= &pick(self.geometry, &(&offered - &kept), want, &kept, &(&self.cpus() | &kept));
+            if kept.count() == most {
+                return kept;
+            }
+        }
+        // Cores of mixed widths may add up only without some of the oldest.
+        let best = self.pick_for_slice(slice, cpus, most);
+        if best.len() > kept.len() { best } else { kept }
     }
 
     fn refill_slices(&mut self) {
@@ -144,9 +161,12 @@ impl<'a> Holding<'a> {
 
     /// The best CPUs of `source` to add to a slice: `most` of them, or as many as its rules allow.
     pub(crate) fn pick_for_slice(&self, slice: usize, source: &CpuSet, most: u32) -> CpuSet {
-        let mut want = if self.demand.whole_cores { Want::whole(most) } else { Want::any(most) };
-        want.singles = u32::from(self.asked(slice) == 1).min(most);
-        pick(self.geometry, source, want, &self.slices[slice], &self.cpus())
+        pick(self.geometry, source, self.want_for(slice, most), &self.slices[slice], &self.cpus())
+    }
+
+    fn want_for(&self, slice: usize, cpus: u32) -> Want {
+        let want = if self.demand.whole_cores { Want::whole(cpus) } else { Want::any(cpus) };
+        Want { singles: u32::from(self.asked(slice) == 1).min(cpus), ..want }
     }
 }
 
@@ -162,7 +182,7 @@ pub(crate) fn flaw(demand: &Demand) -> Option<Cause> {
 
 /// The CPUs of the node on which most of the pod runs.
 fn main_node_cpus(geometry: &Geometry, found: &Found) -> CpuSet {
-    let in_use = &found.slices.values().chain([&found.pool]).collect::<CpuSet>() & &found.cpus;
+    let in_use = &found.exclusive.values().chain([&found.pool]).collect::<CpuSet>() & &found.cpus;
     let nodes = geometry.machine.nodes().iter().map(|node| &node.cpus);
     let main = nodes.min_by_key(|cpus| Reverse((cpus.intersection_len(&in_use), cpus.intersection_len(&found.cpus))));
     main.cloned().unwrap_or_default()

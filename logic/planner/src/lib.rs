@@ -5,11 +5,13 @@
 //! the rules and the method.
 
 mod allocator;
+mod batches;
 mod bytes;
 mod carve;
 mod check;
 mod decide;
 mod demand;
+mod driver;
 mod explain;
 mod geometry;
 mod grow;
@@ -28,7 +30,8 @@ pub use bytes::format_bytes_rounded;
 pub use check::{Entry, check_placements};
 pub use check::{Fault, Violation, check};
 pub use demand::{Demand, Rank};
+pub use driver::Change;
 pub use placement::{Charge, Claim, Found, Page, Placement, State};
 pub use reason::Reason;
-pub use reserved::default_reserved;
+pub use reserved::{default_reserved, node_pool, reserved_cpus};
 pub use usage::{LargestFit, MemoryUsage, NodeUsage};

@@ -26,8 +26,10 @@ pub struct Charge {
 pub struct Placement {
     /// The pod set: the slices and the pod pool.
     pub cpus: CpuSet,
-    /// By container. In a short pod a slice may be smaller than asked, or absent; none is empty.
-    pub slices: BTreeMap<String, CpuSet>,
+    /// By container. In a short pod a set may be smaller than asked, or absent; none is empty.
+    pub exclusive: BTreeMap<String, CpuSet>,
+    /// Each set of `exclusive`, in the batches in which the container got it, oldest first. None is empty.
+    pub given: BTreeMap<String, Vec<CpuSet>>,
     /// Where the memory is planned, and the `cpuset.mems` of a pod that binds it.
     pub mems: NodeSet,
     /// Adds up to the demand, less any part for which no node had room.
@@ -37,7 +39,7 @@ pub struct Placement {
 impl Placement {
     /// The pod pool: the part of the pod set that is in no slice.
     pub fn pool(&self) -> CpuSet {
-        self.slices.values().fold(self.cpus.clone(), |rest, slice| &rest - slice)
+        self.exclusive.values().fold(self.cpus.clone(), |rest, cpus| &rest - cpus)
     }
 
     pub fn planned_bytes(&self, page: Page) -> u64 {
@@ -89,8 +91,10 @@ impl Claim {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Found {
     pub cpus: CpuSet,
-    /// The slices that were seen: a stopped container has none, and one resized meanwhile has the wrong size.
-    pub slices: BTreeMap<String, CpuSet>,
+    /// By exclusive container: a stopped one has none, and one resized meanwhile has the wrong number.
+    pub exclusive: BTreeMap<String, CpuSet>,
+    /// The last record of [`Placement::given`]. It may be empty or stale.
+    pub given: BTreeMap<String, Vec<CpuSet>>,
     /// What members of the pod pool were seen on; may be empty.
     pub pool: CpuSet,
     /// Empty unless `cpuset.mems` is set.

@@ -1,6 +1,26 @@
-//! The CPUs that always stay in the node pool.
+//! The node pool, and the reserved CPUs that always stay in it.
 
 use numapod_topology::{CpuId, CpuSet, Machine};
+
+/// The `named` CPUs that are online, or else as many as the kubelet keeps back from pods.
+///
+/// The `last` choice stands for as long as it can, offline CPUs included: a new one would fall on some pod's CPU.
+pub fn reserved_cpus(machine: &Machine, named: Option<&CpuSet>, kept_back: u32, last: Option<&CpuSet>) -> CpuSet {
+    let named = named.map(|cpus| cpus & machine.online()).filter(|cpus| !cpus.is_empty());
+    let stands = |last: &&CpuSet| last.count() == kept_back.max(1) && !last.is_disjoint(machine.online());
+    named.or_else(|| last.filter(stands).cloned()).unwrap_or_else(|| default_reserved(machine, kept_back))
+}
+
+/// Every online CPU that is neither held nor isolated. If there is none, one CPU stands in, outside `held` where
+/// possible: the kernel would take an empty set to mean every CPU.
+pub fn node_pool(machine: &Machine, held: &CpuSet) -> CpuSet {
+    let pool = &(machine.online() - held) - machine.isolated();
+    if !pool.is_empty() {
+        return pool;
+    }
+    let cpus = machine.cores().iter().flat_map(|core| &core.cpus);
+    cpus.min_by_key(|&cpu| held.contains(cpu)).into_iter().collect()
+}
 
 /// `count` CPUs, at least one, core by core from the lowest. Isolated CPUs cannot carry a pool, and are passed over.
 pub fn default_reserved(machine: &Machine, count: u32) -> CpuSet {

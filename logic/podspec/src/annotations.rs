@@ -11,7 +11,7 @@ pub(crate) const PRIMARY: &str = "numapod.io/primary";
 pub(crate) const PLACEMENT: &str = "numapod.io/placement";
 const ALIGNMENT: &str = "numapod.io/alignment";
 const WHOLE_CORES: &str = "numapod.io/whole-cores";
-const MEMORY: &str = "numapod.io/memory";
+pub(crate) const MEMORY: &str = "numapod.io/memory";
 
 const PLACEMENTS: [(&str, PlacementPolicy); 3] =
     [("preferred", PlacementPolicy::Preferred), ("required", PlacementPolicy::Required), ("off", PlacementPolicy::Off)];

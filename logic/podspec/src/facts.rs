@@ -5,10 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::annotations::Annotations;
 use crate::resize::ResizeConditions;
-use crate::{PodSize, Resource, Size};
-
-/// The type of numapod's pod condition.
-pub const CONDITION: &str = "numapod.io/Placed";
+use crate::{PlacedCondition, PlacementPolicy, PodSize, Resource, Size};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Qos {
@@ -56,6 +53,8 @@ pub struct ContainerFacts {
     /// Its `resizePolicy` is `RestartContainer` for CPU.
     pub restarts_on_cpu_resize: bool,
     pub restarts_on_memory_resize: bool,
+    /// It has an extended resource, a resource claim, or a `*_VISIBLE_DEVICES` variable.
+    pub has_device_sign: bool,
     /// When its present or previous run ended in an OOM kill.
     pub oom_killed_at: Option<Timestamp>,
 }
@@ -67,34 +66,6 @@ impl ContainerFacts {
             Resource::Memory => self.restarts_on_memory_resize,
         }
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum ConditionReason {
-    Placed,
-    Waiting,
-    Short,
-    NotEligible,
-}
-
-impl ConditionReason {
-    pub const ALL: [Self; 4] = [Self::Placed, Self::Waiting, Self::Short, Self::NotEligible];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Placed => "Placed",
-            Self::Waiting => "Waiting",
-            Self::Short => "Short",
-            Self::NotEligible => "NotEligible",
-        }
-    }
-}
-
-/// The content of [`CONDITION`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PlacedCondition {
-    pub reason: ConditionReason,
-    pub message: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -131,6 +102,12 @@ pub struct PodFacts {
     pub admitted_is_known: bool,
     /// What the runtime has put in force.
     pub applied: PodSize,
+    /// What DRA claims add to the limits of the pod's cgroup and of each container's, as requests. Empty if nothing.
+    pub claimed: PodSize,
+    /// `status.resources.limits.cpu` in millicores, which the kubelet reads from the pod's cgroup.
+    pub status_cpu_limit: Option<u64>,
+    /// It has a readiness gate on numapod's condition.
+    pub gates_on_placed: bool,
     /// As it is on the pod now.
     pub condition: Option<PlacedCondition>,
     /// The condition's `lastTransitionTime`.
@@ -142,6 +119,16 @@ pub struct PodFacts {
 impl PodFacts {
     pub fn container_index(&self, name: &str) -> Option<usize> {
         self.containers.iter().position(|container| container.name == name)
+    }
+
+    /// Whether its condition says that it had exclusive CPUs, and is no longer eligible.
+    pub fn has_lost_cpus(&self) -> bool {
+        self.condition.as_ref().is_some_and(PlacedCondition::is_lost_cpus)
+    }
+
+    /// Whether its own annotation turns placement off.
+    pub fn is_opted_out(&self) -> bool {
+        self.annotations.placement == Some(PlacementPolicy::Off)
     }
 
     /// Each container with its part of `size`.

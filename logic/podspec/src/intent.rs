@@ -2,7 +2,7 @@
 
 use numapod_planner::Demand;
 
-use crate::annotations::{MAX_WARNINGS, PLACEMENT, PRIMARY, Primary};
+use crate::annotations::{MAX_WARNINGS, MEMORY, PLACEMENT, PRIMARY, Primary};
 use crate::quantity::format_millis;
 use crate::rules::{Alignment, MemoryPolicy, PlacementPolicy, Preferences};
 use crate::text::quoted;
@@ -18,6 +18,8 @@ pub struct Intent {
     pub reason: String,
     /// Its containers must not start unless it is placed.
     pub required: bool,
+    /// It asks for bound memory where that is not allowed, so its demand is for local memory.
+    pub bind_refused: bool,
     /// A few lines, each short, whatever the annotations hold.
     pub warnings: Vec<String>,
 }
@@ -31,7 +33,7 @@ struct Selection {
 
 impl PodFacts {
     pub fn intent(&self, size: &PodSize, rules: &Rules) -> Intent {
-        let preferences = self.annotations.over(rules.defaults);
+        let mut preferences = self.annotations.over(rules.defaults);
         let mut intent = Intent {
             required: self.annotations.placement == Some(PlacementPolicy::Required) && !self.is_static,
             warnings: self.annotations.warnings.clone(),
@@ -39,10 +41,20 @@ impl PodFacts {
         };
         let expected = self.annotations.expect_placement();
         if let Some(reason) = self.exemption(rules, preferences) {
-            let opted_out = self.annotations.placement == Some(PlacementPolicy::Off);
-            intent.near_miss = (expected && !opted_out).then(|| reason.clone());
+            intent.near_miss = (expected && !self.is_opted_out()).then(|| reason.clone());
             intent.reason = reason;
             return intent;
+        }
+        if preferences.memory == MemoryPolicy::Bind && !rules.allows_binding(&self.namespace) {
+            preferences.memory = MemoryPolicy::Local;
+            intent.bind_refused = true;
+            let warning = format!(
+                "{MEMORY}: bind is not allowed in namespace {}, so local applies; add the namespace to \
+                 namespaces.bindMemory in numapod's configuration",
+                quoted(&self.namespace)
+            );
+            intent.warnings.truncate(MAX_WARNINGS - 1);
+            intent.warnings.push(warning);
         }
 
         let Selection { exclusive, problems } = match &self.annotations.primary {
@@ -67,9 +79,10 @@ impl PodFacts {
         if !rules.namespaces.allows(&self.namespace) {
             let namespace = quoted(&self.namespace);
             Some(format!("namespace {namespace} is outside the `namespaces` of numapod's configuration; add it there"))
-        } else if let Some(class) = self.runtime_class.as_ref().filter(|class| rules.is_vm(class)) {
-            Some(format!("runtime class {} runs the pod in a VM, where numapod cannot pin it", quoted(class)))
-        } else if self.annotations.placement == Some(PlacementPolicy::Off) {
+        } else if let Some(class) = self.runtime_class.as_ref().filter(|class| rules.is_sandboxed(class)) {
+            let sandbox = if rules.is_vm(class) { "a VM" } else { "gVisor's sandbox" };
+            Some(format!("runtime class {} runs the pod in {sandbox}, where numapod cannot pin it", quoted(class)))
+        } else if self.is_opted_out() {
             Some(format!("{PLACEMENT} is off"))
         } else if preferences.placement == PlacementPolicy::Off {
             Some(format!("placement is off by default on this node; annotate the pod with {PLACEMENT}: preferred"))
@@ -129,7 +142,7 @@ impl PodFacts {
         size: &PodSize,
         budget: Option<u32>,
         exclusive: Vec<(String, u32)>,
-        wishes: Preferences,
+        preferences: Preferences,
     ) -> Demand {
         let long_running = self.containers.iter().filter(|container| container.kind.is_long_running()).count();
         Demand {
@@ -138,9 +151,9 @@ impl PodFacts {
             exclusive,
             memory_bytes: self.requests(size).memory_bytes,
             hugepages: self.hugepages(size),
-            single_node: wishes.alignment == Alignment::SingleNode,
-            whole_cores: wishes.whole_cores,
-            bind_memory: wishes.memory == MemoryPolicy::Bind,
+            single_node: preferences.alignment == Alignment::SingleNode,
+            whole_cores: preferences.whole_cores,
+            bind_memory: preferences.memory == MemoryPolicy::Bind,
             ..Demand::default()
         }
     }

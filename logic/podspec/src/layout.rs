@@ -1,13 +1,14 @@
 //! From a pod's placement to the CPUs of each of its containers.
 //!
 //! No set is ever empty, since the kernel would give such a cgroup all of its parent's CPUs. A short pod's placement
-//! may lack a slice or its pool: the container then falls to the pod pool, or else to the node pool.
+//! may lack a container's exclusive CPUs or the pod pool: the container then falls to the pod pool, or else to the
+//! node pool. One on the node pool has all of it, as any part could be too small for its limit or its neighbours.
 
 use numapod_planner::Placement;
 use numapod_topology::{CpuSet, Machine};
 use serde::{Deserialize, Serialize};
 
-use crate::{ContainerFacts, PodFacts, PodSize};
+use crate::{ContainerFacts, PodFacts, PodSize, Qos, Resource, Size};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -45,40 +46,39 @@ pub fn layout(
     node_pool: &CpuSet,
     is_running: impl Fn(usize) -> bool,
 ) -> Layout {
-    let slice = |container: &ContainerFacts| {
-        placement.slices.get(&container.name).filter(|slice| container.kind.is_long_running() && !slice.is_empty())
+    let exclusive = |container: &ContainerFacts| {
+        placement.exclusive.get(&container.name).filter(|cpus| container.kind.is_long_running() && !cpus.is_empty())
     };
-    let request = |index: usize| size.containers.get(index).and_then(|size| size.cpu_request).unwrap_or(0);
-    let node_pool_for = |millis| nearby_part(node_pool, &placement.cpus, machine, millis);
+    let node_pool = if node_pool.is_empty() { machine.online() } else { node_pool };
     let pod_pool = placement.pool();
 
     let mut idle = placement.cpus.clone();
-    let mut node_pool_millis = None::<u64>;
+    let mut uses_node_pool = false;
     for (index, container) in pod.containers.iter().enumerate().filter(|(_, it)| it.kind.is_long_running()) {
-        match slice(container) {
-            Some(slice) if is_running(index) => idle -= slice,
-            None if pod_pool.is_empty() => {
-                node_pool_millis = Some(node_pool_millis.unwrap_or(0).saturating_add(request(index)));
-            }
-            _ => {}
+        match exclusive(container) {
+            Some(cpus) if is_running(index) => idle -= cpus,
+            Some(_) => {}
+            None => uses_node_pool = pod_pool.is_empty(),
         }
     }
-    let borrowed = node_pool_millis.map(node_pool_for);
+    // An init or ephemeral container runs beside the running exclusive containers if it can, and else on them.
+    let short_lived = |index: usize| {
+        let own = balanced(if idle.is_empty() && !uses_node_pool { &placement.cpus } else { &idle }, machine);
+        if is_enough(&own, pod.qos, size.containers.get(index).unwrap_or(&Size::default())) {
+            (Role::PodPool, own)
+        } else {
+            (Role::NodePool, &(&idle - machine.isolated()) | node_pool)
+        }
+    };
 
     let mut cpus = placement.cpus.clone();
     let mut containers = Vec::with_capacity(pod.containers.len());
     for (index, container) in pod.containers.iter().enumerate() {
-        let (role, own) = match (slice(container), &borrowed) {
-            (Some(slice), _) => (Role::Exclusive, slice.clone()),
-            _ if !container.kind.is_long_running() => {
-                let mut own = balanced(first_usable(&idle, borrowed.as_ref(), &placement.cpus), machine);
-                if !covers(&own, request(index)) {
-                    own |= &node_pool_for(request(index));
-                }
-                (if own.is_subset(&placement.cpus) { Role::PodPool } else { Role::NodePool }, own)
-            }
-            (None, Some(borrowed)) => (Role::NodePool, borrowed.clone()),
-            (None, None) => (Role::PodPool, pod_pool.clone()),
+        let (role, own) = match exclusive(container) {
+            Some(own) => (Role::Exclusive, own.clone()),
+            None if !container.kind.is_long_running() => short_lived(index),
+            None if uses_node_pool => (Role::NodePool, node_pool.clone()),
+            None => (Role::PodPool, pod_pool.clone()),
         };
         if container.kind.is_long_running() || is_running(index) {
             cpus |= &own;
@@ -88,29 +88,14 @@ pub fn layout(
     Layout { cpus, containers }
 }
 
-/// Where an init or ephemeral container runs: beside the running exclusive containers if it can, and else on them.
-fn first_usable<'a>(idle: &'a CpuSet, borrowed: Option<&'a CpuSet>, pod_set: &'a CpuSet) -> &'a CpuSet {
-    if idle.is_empty() { borrowed.unwrap_or(pod_set) } else { idle }
-}
-
 /// The kernel does not balance load over isolated CPUs, so a set of several must have none.
 fn balanced(cpus: &CpuSet, machine: &Machine) -> CpuSet {
     if cpus.len() == 1 { cpus.clone() } else { cpus - machine.isolated() }
 }
 
-fn covers(cpus: &CpuSet, millis: u64) -> bool {
-    !cpus.is_empty() && cpus.len() as u64 >= millis.div_ceil(1000)
-}
-
-/// The node pool's part in the NUMA nodes of the pod set if that covers `millis`, and else all of it.
-fn nearby_part(node_pool: &CpuSet, pod_set: &CpuSet, machine: &Machine, millis: u64) -> CpuSet {
-    let nearby = &machine.cpus_of(&machine.nodes_of(pod_set)) & node_pool;
-    if covers(&nearby, millis) {
-        nearby
-    } else if node_pool.is_empty() {
-        // Every reserved CPU is offline.
-        machine.online().clone()
-    } else {
-        node_pool.clone()
-    }
+/// Whether a container can reach its limit on `cpus`. Without one, only a Guaranteed pod's own size bounds it.
+fn is_enough(cpus: &CpuSet, qos: Qos, size: &Size) -> bool {
+    let limit = size.effective_limit(Resource::Cpu);
+    let millis = limit.max(size.cpu_request).unwrap_or(0);
+    (limit.is_some() || qos == Qos::Guaranteed) && u64::from(cpus.count()) >= millis.div_ceil(1000).max(1)
 }

@@ -5,6 +5,7 @@
 
 mod annotations;
 mod capacity;
+mod condition;
 mod error;
 mod facts;
 mod intent;
@@ -21,11 +22,12 @@ mod view;
 
 pub use annotations::is_required;
 pub use capacity::{Capacity, Counting, Direction};
+pub use condition::{CONDITION, ConditionReason, PlacedCondition};
 pub use error::Error;
-pub use facts::{CONDITION, ConditionReason, ContainerFacts, ContainerKind, PlacedCondition, PodFacts, Qos};
+pub use facts::{ContainerFacts, ContainerKind, PodFacts, Qos};
 pub use intent::Intent;
 pub use layout::{Layout, Role, layout};
-pub use resize::{PendingReason, PendingResize, ResizeConditions};
+pub use resize::{PendingReason, PendingResize, ResizeConditions, ResizeState};
 pub use rules::{Alignment, MemoryPolicy, Namespaces, PlacementPolicy, Preferences, Rules};
 pub use size::{PodSize, Resource, Resources, Size};
 pub use totals::{Limits, PodLimits};

@@ -52,7 +52,33 @@ pub struct ResizeConditions {
     pub in_progress: Option<PendingResize>,
 }
 
+/// Which sizes a pod's cgroups may rightly show.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ResizeState {
+    /// The admitted size, which is also the desired one.
+    Settled,
+    /// The admitted size, or the desired one, which the kubelet can admit and write before the status says so.
+    Deferred,
+    /// The admitted size. The desired one will never be.
+    Infeasible,
+    /// The kubelet is between two sizes, or may be.
+    InFlight,
+}
+
 impl PodFacts {
+    pub fn resize_state(&self) -> ResizeState {
+        // A resize that was undone leaves spec and status equal, while the kubelet may have written the size between.
+        if (!self.is_static && self.spec_is_unobserved()) || self.resize_conditions.in_progress.is_some() {
+            return ResizeState::InFlight;
+        }
+        match self.pending_resize().map(|resize| resize.reason) {
+            None => ResizeState::Settled,
+            Some(PendingReason::Deferred) => ResizeState::Deferred,
+            Some(PendingReason::Infeasible) => ResizeState::Infeasible,
+            Some(PendingReason::InProgress | PendingReason::Unobserved) => ResizeState::InFlight,
+        }
+    }
+
     /// The state of the latest resize, or `None` once it is in force.
     pub fn pending_resize(&self) -> Option<PendingResize> {
         if self.finished || self.is_static {

@@ -7,12 +7,21 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 pub struct Rules {
     pub namespaces: Namespaces,
     /// Names of RuntimeClasses whose containers run in a VM, out of reach of the host's cgroups.
-    /// Kata's (`kata`, `kata-*`) need no listing.
+    /// Kata's (`kata`, `kata-*`) and gVisor's (`gvisor`, `runsc`, `gvisor-*`, `runsc-*`) need no listing.
     pub vm_runtime_classes: Vec<String>,
     pub defaults: Preferences,
 }
 
 impl Rules {
+    /// Whether the containers of this class run inside a VM or gVisor, and not in cgroups of their own on the host.
+    pub fn is_sandboxed(&self, runtime_class: &str) -> bool {
+        self.is_vm(runtime_class) || matches!(runtime_class.split('-').next(), Some("gvisor" | "runsc"))
+    }
+
+    pub(crate) fn allows_binding(&self, namespace: &str) -> bool {
+        self.defaults.memory == MemoryPolicy::Bind || lists(&self.namespaces.bind_memory, namespace)
+    }
+
     pub(crate) fn is_vm(&self, runtime_class: &str) -> bool {
         runtime_class.split('-').next() == Some("kata") || self.vm_runtime_classes.iter().any(|vm| vm == runtime_class)
     }
@@ -25,13 +34,23 @@ pub struct Namespaces {
     pub include: Vec<String>,
     /// Wins over `include`.
     pub exclude: Vec<String>,
+    /// Where a pod may ask for bound memory, which can get a neighbour OOM-killed. Empty means nowhere.
+    pub bind_memory: Vec<String>,
 }
 
 impl Namespaces {
     pub fn allows(&self, namespace: &str) -> bool {
-        let lists = |names: &[String]| names.iter().any(|name| name == namespace);
-        (self.include.is_empty() || lists(&self.include)) && !lists(&self.exclude)
+        (self.include.is_empty() || lists(&self.include, namespace)) && !self.excludes(namespace)
     }
+
+    /// Whether `exclude` names it.
+    pub fn excludes(&self, namespace: &str) -> bool {
+        lists(&self.exclude, namespace)
+    }
+}
+
+fn lists(namespaces: &[String], namespace: &str) -> bool {
+    namespaces.iter().any(|name| name == namespace)
 }
 
 /// What applies to a pod whose annotations say nothing.

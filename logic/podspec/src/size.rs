@@ -6,6 +6,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::quantity;
 
+/// systemd rounds a quota up to whole percents.
+const QUOTA_STEP_MILLIS: u64 = 10;
+/// The kernel rounds a memory limit down to whole pages.
+const LARGEST_PAGE_BYTES: u64 = 64 << 10;
+
 /// The two resources that can be resized. CPU is counted in millicores and memory in bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,6 +34,14 @@ impl Resource {
         match self {
             Self::Cpu => quantity::parse_millis(text),
             Self::Memory => quantity::parse_bytes(text),
+        }
+    }
+
+    /// Whether a cgroup that was given the limit `exact` may show `read`.
+    pub(crate) fn limit_reads_back_as(self, exact: u64, read: u64) -> bool {
+        match self {
+            Self::Cpu => read.checked_sub(exact).is_some_and(|gained| gained < QUOTA_STEP_MILLIS),
+            Self::Memory => exact.checked_sub(read).is_some_and(|lost| lost < LARGEST_PAGE_BYTES),
         }
     }
 

@@ -18,6 +18,25 @@ pub struct Limits {
     pub hugepages: BTreeMap<u64, u64>,
 }
 
+impl Limits {
+    /// No limit stays none, and one that comes from the pod-level `budget` already includes the claims.
+    fn add_claimed(&mut self, claimed: &Size, own: &Size, budget: Option<&Size>) {
+        let limits = [(Resource::Cpu, &mut self.cpu_limit_millis), (Resource::Memory, &mut self.memory_limit_bytes)];
+        for (resource, limit) in limits {
+            if own.effective_limit(resource).is_some() || budget.is_none_or(|it| it.effective_limit(resource).is_none())
+            {
+                *limit = limit.map(|limit| limit.saturating_add(claimed.request(resource).unwrap_or(0)));
+            }
+        }
+        for (&page, &bytes) in &claimed.hugepages {
+            if own.hugepages.contains_key(&page) || budget.is_none_or(|budget| !budget.hugepages.contains_key(&page)) {
+                let limit = self.hugepages.entry(page).or_default();
+                *limit = limit.saturating_add(bytes);
+            }
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct PodLimits {
     /// With overhead.
@@ -56,15 +75,34 @@ impl PodFacts {
     }
 
     pub fn limits(&self, size: &PodSize) -> PodLimits {
-        let pod = Limits {
+        let mut pod = Limits {
             // A BestEffort pod gets the least shares even when it has overhead.
             cpu_request_millis: if self.qos == Qos::BestEffort { 0 } else { self.requests(size).cpu_millis },
             cpu_limit_millis: self.pod_limit(size, Resource::Cpu),
             memory_limit_bytes: self.pod_limit(size, Resource::Memory),
             hugepages: self.hugepages(size),
         };
-        let containers = size.containers.iter().map(|container| container_limits(container, size.pod.as_ref()));
-        PodLimits { pod, containers: containers.collect() }
+        let mut containers: Vec<Limits> =
+            size.containers.iter().map(|container| container_limits(container, size.pod.as_ref())).collect();
+        if let Some(claimed) = &self.claimed.pod {
+            let budget = size.pod.as_ref();
+            if self.qos != Qos::BestEffort && budget.is_none_or(|budget| budget.cpu_request.is_none()) {
+                pod.cpu_request_millis = pod.cpu_request_millis.saturating_add(claimed.cpu_request.unwrap_or(0));
+            }
+            pod.add_claimed(claimed, &Size::default(), budget);
+            for ((limits, own), claimed) in containers.iter_mut().zip(&size.containers).zip(&self.claimed.containers) {
+                limits.add_claimed(claimed, own, budget);
+            }
+        }
+        PodLimits { pod, containers }
+    }
+
+    /// False while the pod's status has another CPU limit than the admitted one. From Kubernetes 1.36 the kubelet reads
+    /// it from the pod's quota, and repeats the last value for as long as there is none.
+    pub fn status_shows_cpu_limit(&self) -> bool {
+        let Some(shown) = self.status_cpu_limit else { return true };
+        let admitted = self.limits(&self.admitted).pod.cpu_limit_millis;
+        admitted.is_none_or(|limit| Resource::Cpu.limit_reads_back_as(limit, shown))
     }
 
     fn pod_limit(&self, size: &PodSize, resource: Resource) -> Option<u64> {

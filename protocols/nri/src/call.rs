@@ -9,11 +9,12 @@ use std::{
 use bytes::Bytes;
 use prost::Message;
 
-use crate::{Container, Event, EventKind, Pod, wire};
+use crate::wire::{self, positive};
+use crate::{Container, Event, EventKind, Pod, Resources, resources};
 
 /// For one pod, as encoded. The API server allows 256 KiB of keys and values.
 const MAX_ANNOTATION_BYTES: usize = 1 << 20;
-/// What is kept of a synchronization. A pod or container takes some 300 bytes, so this is room for 100,000.
+/// What is kept of a synchronization. A pod or container takes at most some 500 bytes, so this is room for 60,000.
 const MAX_STATE_BYTES: usize = 32 << 20;
 
 /// A request that cannot be served. The connection can go on.
@@ -100,7 +101,7 @@ impl Method {
         let container = if kind == EventKind::RunPodSandbox {
             None
         } else {
-            let (_, mut container) = container(request.container.ok_or(CallError::Missing("container"))?);
+            let (_, mut container) = container(request.container.ok_or(CallError::Missing("container"))?)?;
             container.pod_uid = pod.uid.as_str().into();
             if kind == EventKind::UpdateContainer {
                 container.cpu_shares = cpu_shares(request.new_resources);
@@ -128,8 +129,10 @@ impl State {
             self.pods.push((sandbox_id, pod));
         }
         for encoded in wire::occurrences(part.clone(), wire::SynchronizeRequest::CONTAINERS) {
-            let (sandbox_id, container) = container(wire::Container::decode(encoded?)?);
-            self.count::<Container>(&[&sandbox_id, &container.id, &container.name])?;
+            let (sandbox_id, container) = container(encoded?)?;
+            let Resources { cpus, mems, hugepage_limits, .. } = &container.resources;
+            self.bytes += size_of_val(hugepage_limits.as_slice());
+            self.count::<Container>(&[&sandbox_id, &container.id, &container.name, cpus, mems])?;
             self.containers.push((sandbox_id, container));
         }
         Ok(())
@@ -174,24 +177,35 @@ fn annotations(sandbox: &Bytes) -> Result<BTreeMap<String, String>, CallError> {
 }
 
 /// The sandbox's id, and the container without its pod's UID.
-fn container(message: wire::Container) -> (String, Container) {
+fn container(encoded: Bytes) -> Result<(String, Container), CallError> {
+    let message = wire::Container::decode(encoded.clone())?;
     let linux = message.linux.unwrap_or_default();
+    let resources = resources::read(&linux.resources)?;
     let container = Container {
         id: message.id,
+        pod_uid: Arc::default(),
         name: message.name,
         running: matches!(message.state, wire::Container::RUNNING | wire::Container::PAUSED),
-        has_devices: linux.devices.is_some() || message.cdi_devices.is_some(),
-        cpu_shares: cpu_shares(linux.resources),
-        ..Container::default()
+        // A hook can grant devices that the spec does not list, as NVIDIA's does for those that a variable names.
+        has_devices: linux.devices.is_some()
+            || message.cdi_devices.is_some()
+            || !message.hooks.is_empty()
+            || has_device_variable(encoded)?,
+        cpu_shares: resources.cpu_shares,
+        resources,
     };
-    (message.sandbox_id, container)
+    Ok((message.sandbox_id, container))
 }
 
-/// Zero, like an absent value, says nothing.
+fn has_device_variable(container: Bytes) -> Result<bool, CallError> {
+    for variable in wire::occurrences(container, wire::Container::ENV) {
+        if variable?.split(|&byte| byte == b'=').next().is_some_and(|name| name.ends_with(b"_VISIBLE_DEVICES")) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 fn cpu_shares(resources: Option<wire::Resources>) -> Option<u64> {
     positive(resources?.cpu?.shares?.value)
-}
-
-fn positive(number: i64) -> Option<u64> {
-    u64::try_from(number).ok().filter(|number| *number > 0)
 }

@@ -11,11 +11,12 @@ mod error;
 #[doc(hidden)]
 pub mod frame;
 mod model;
+mod resources;
 #[cfg(feature = "scripted")]
 pub mod scripted;
 mod session;
 mod wire;
 
 pub use error::Error;
-pub use model::{Container, Event, EventKind, Pod};
+pub use model::{Container, Event, EventKind, Pod, Resources};
 pub use session::{Plugin, serve};

@@ -74,8 +74,30 @@ pub struct Container {
     pub name: String,
     /// Its program has started and not exited. A paused container counts.
     pub running: bool,
-    /// It was given device nodes, directly or through CDI.
+    /// It shows any sign of a device: a device node, a CDI device, an OCI hook or a `*_VISIBLE_DEVICES` variable.
     pub has_devices: bool,
     /// In [`EventKind::UpdateContainer`], those about to be applied, and `None` if the update has no size.
     pub cpu_shares: Option<u64>,
+    /// As its OCI spec has them now. In [`EventKind::UpdateContainer`], those from before the update.
+    pub resources: Resources,
+}
+
+/// What the OCI runtime is asked to write to a container's cgroup, after the adjustments of other plugins.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Resources {
+    pub cpu_shares: Option<u64>,
+    /// `None` is no quota.
+    pub cpu_quota_us: Option<u64>,
+    pub cpu_period_us: Option<u64>,
+    /// `None` is no limit.
+    pub memory_limit_bytes: Option<u64>,
+    /// A list in the kernel's form, unchecked. Empty if none is asked for.
+    pub cpus: String,
+    pub mems: String,
+    /// Page size and limit, in bytes, by rising page size.
+    pub hugepage_limits: Vec<(u64, u64)>,
+    /// `memory.oom.group`, if it is asked for.
+    pub oom_group: Option<bool>,
+    /// `memory.swap.max`, if it is asked for. The inner `None` is `max`.
+    pub swap_max_bytes: Option<Option<u64>>,
 }

@@ -114,8 +114,9 @@ pub(crate) struct EventRequest {
     /// A [`Sandbox`], still encoded.
     #[prost(bytes = "bytes", optional, tag = "1")]
     pub(crate) pod: Option<Bytes>,
-    #[prost(message, optional, tag = "2")]
-    pub(crate) container: Option<Container>,
+    /// A [`Container`], still encoded.
+    #[prost(bytes = "bytes", optional, tag = "2")]
+    pub(crate) container: Option<Bytes>,
     /// In UpdateContainer only.
     #[prost(message, optional, tag = "3")]
     pub(crate) new_resources: Option<Resources>,
@@ -128,8 +129,9 @@ pub(crate) struct StateChange {
     /// A [`Sandbox`], still encoded.
     #[prost(bytes = "bytes", optional, tag = "2")]
     pub(crate) pod: Option<Bytes>,
-    #[prost(message, optional, tag = "3")]
-    pub(crate) container: Option<Container>,
+    /// A [`Container`], still encoded.
+    #[prost(bytes = "bytes", optional, tag = "3")]
+    pub(crate) container: Option<Bytes>,
 }
 
 #[derive(Message)]
@@ -155,6 +157,7 @@ impl SandboxAnnotations {
     pub(crate) const FIELD: u32 = 6;
 }
 
+/// Its environment is read with [`occurrences`].
 #[derive(Message)]
 pub(crate) struct Container {
     #[prost(string, tag = "1")]
@@ -165,6 +168,9 @@ pub(crate) struct Container {
     pub(crate) name: String,
     #[prost(int32, tag = "4")]
     pub(crate) state: i32,
+    /// Lists of OCI hooks, still encoded. Empty lists take no bytes.
+    #[prost(bytes = "bytes", tag = "10")]
+    pub(crate) hooks: Bytes,
     #[prost(message, optional, tag = "11")]
     pub(crate) linux: Option<LinuxContainer>,
     #[prost(message, optional, tag = "20")]
@@ -172,6 +178,8 @@ pub(crate) struct Container {
 }
 
 impl Container {
+    pub(crate) const ENV: u32 = 8;
+
     pub(crate) const PAUSED: i32 = 2;
     pub(crate) const RUNNING: i32 = 3;
 }
@@ -180,24 +188,68 @@ impl Container {
 pub(crate) struct LinuxContainer {
     #[prost(message, optional, tag = "2")]
     pub(crate) devices: Option<AtLeastOne>,
-    #[prost(message, optional, tag = "3")]
-    pub(crate) resources: Option<Resources>,
+    /// [`Resources`], still encoded.
+    #[prost(bytes = "bytes", tag = "3")]
+    pub(crate) resources: Bytes,
 }
 
 /// Stands for a repeated field of which only the presence matters. Protobuf merges all its entries into this one.
 #[derive(Message)]
 pub(crate) struct AtLeastOne {}
 
+/// Its hugepage limits and its `unified` map are read with [`occurrences`].
 #[derive(Message)]
 pub(crate) struct Resources {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) memory: Option<Memory>,
     #[prost(message, optional, tag = "2")]
     pub(crate) cpu: Option<Cpu>,
+}
+
+impl Resources {
+    pub(crate) const HUGEPAGE_LIMITS: u32 = 3;
+    pub(crate) const UNIFIED: u32 = 6;
+}
+
+#[derive(Message)]
+pub(crate) struct Memory {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) limit: Option<Number>,
+    /// Memory and swap together, as cgroup v1 counts.
+    #[prost(message, optional, tag = "3")]
+    pub(crate) swap: Option<Number>,
 }
 
 #[derive(Message)]
 pub(crate) struct Cpu {
     #[prost(message, optional, tag = "1")]
     pub(crate) shares: Option<Number>,
+    #[prost(message, optional, tag = "2")]
+    pub(crate) quota: Option<Number>,
+    #[prost(message, optional, tag = "3")]
+    pub(crate) period: Option<Number>,
+    #[prost(string, tag = "6")]
+    pub(crate) cpus: String,
+    #[prost(string, tag = "7")]
+    pub(crate) mems: String,
+}
+
+#[derive(Message)]
+pub(crate) struct HugepageLimit {
+    /// As in the name of a cgroup file, such as `2MB`.
+    #[prost(string, tag = "1")]
+    pub(crate) page_size: String,
+    #[prost(uint64, tag = "2")]
+    pub(crate) bytes: u64,
+}
+
+/// One entry of `unified`: a cgroup file, and the text to write to it.
+#[derive(Message)]
+pub(crate) struct UnifiedEntry {
+    #[prost(string, tag = "1")]
+    pub(crate) file: String,
+    #[prost(string, tag = "2")]
+    pub(crate) text: String,
 }
 
 /// NRI's wrapper of an optional number. The signed and the unsigned one are the same on the wire.
@@ -205,6 +257,11 @@ pub(crate) struct Cpu {
 pub(crate) struct Number {
     #[prost(int64, tag = "1")]
     pub(crate) value: i64,
+}
+
+/// Zero, like an absent value, says nothing, and a negative one means no limit.
+pub(crate) fn positive(number: i64) -> Option<u64> {
+    u64::try_from(number).ok().filter(|number| *number > 0)
 }
 
 /// The still encoded entries of a repeated field of messages. They share the memory of `message`.

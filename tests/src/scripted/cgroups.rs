@@ -24,7 +24,7 @@ pub enum Driver {
     Systemd,
 }
 
-const FRESH: [(&str, &str); 16] = [
+const FRESH: [(&str, &str); 20] = [
     ("cgroup.events", "populated 0\nfrozen 0"),
     ("cpu.max", "max 100000"),
     ("cpu.pressure", "some avg10=0.00 avg60=0.00 avg300=0.00 total=0\nfull avg10=0.00 avg60=0.00 avg300=0.00 total=0"),
@@ -35,12 +35,16 @@ const FRESH: [(&str, &str); 16] = [
     ("cpuset.cpus.partition", "member"),
     ("cpuset.mems", ""),
     ("hugetlb.1GB.max", "max"),
+    ("hugetlb.1GB.rsvd.max", "max"),
     ("hugetlb.2MB.max", "max"),
+    ("hugetlb.2MB.rsvd.max", "max"),
     ("memory.current", "1048576"),
     ("memory.events", "low 0\nhigh 0\nmax 0\noom 0\noom_kill 0\noom_group_kill 0"),
     ("memory.max", "max"),
     ("memory.numa_stat", "anon N0=0\nfile N0=0"),
+    ("memory.oom.group", "0"),
     ("memory.reclaim", ""),
+    ("memory.swap.max", "max"),
 ];
 /// The kernel's `memory.stat` has about this many lines that nothing here reads, and a scrape parses them all.
 const OTHER_MEMORY_KEYS: usize = 55;
@@ -86,6 +90,10 @@ impl Cgroup {
             Driver::Cgroupfs => self.child(container_id),
             Driver::Systemd => self.child(format!("cri-containerd-{container_id}.scope")),
         }
+    }
+
+    pub(super) fn docker_scope(&self, container_id: &str) -> Self {
+        self.child(format!("docker-{container_id}.scope"))
     }
 
     pub(super) fn children(&self) -> Vec<Self> {

@@ -8,7 +8,7 @@ use numapod_podresources_proto::{ContainerResources, PodResources};
 use numapod_topology::CpuSet;
 use serde_json::{Value, json};
 
-use super::size::{Size, containers, is_sidecar, long_running, qos_class};
+use super::size::{Size, containers, is_sidecar, long_running, qos_class, write_limits};
 use super::{Cgroup, NAMESPACE, NODE, Node};
 use crate::lab::Manifest;
 
@@ -26,6 +26,8 @@ pub(super) struct Admitted {
     sandbox: nri::Pod,
 }
 
+pub(super) type Adjustment = Box<dyn Fn(&mut nri::Container) + Send + Sync>;
+
 fn name_of(container: &Value) -> &str {
     container["name"].as_str().unwrap_or_default()
 }
@@ -38,7 +40,22 @@ impl Node {
 
     /// A running container's cgroup.
     pub fn container(&self, pod: &str, name: &str) -> Cgroup {
-        self.cgroup(pod).scope(&self.pods[pod].containers[name].id)
+        self.scope(pod, self.cgroup(pod), &self.pods[pod].containers[name].id)
+    }
+
+    /// From now on the runtime creates this container with other `resources` or `has_devices` than its spec gives, as
+    /// another NRI plugin can make it. A resize brings back the kubelet's shares, quota and memory limit.
+    pub fn adjust(&mut self, pod: &str, name: &str, change: impl Fn(&mut nri::Container) + Send + Sync + 'static) {
+        self.adjustments.insert((pod.into(), name.into()), Box::new(change));
+    }
+
+    /// The containers of this pod, which is yet to be admitted, get cgroups named `docker-ID.scope`.
+    pub fn use_docker_names(&mut self, pod: &str) {
+        self.docker_pods.insert(pod.into());
+    }
+
+    fn scope(&self, pod: &str, cgroup: &Cgroup, container_id: &str) -> Cgroup {
+        if self.docker_pods.contains(pod) { cgroup.docker_scope(container_id) } else { cgroup.scope(container_id) }
     }
 
     /// Admits a pod, runs its init containers to their end, and starts the rest. Gives the CPUs that each container
@@ -81,7 +98,8 @@ impl Node {
         }
         let parent = if class == "Guaranteed" { self.root.clone() } else { self.root.slice(&class.to_lowercase()) };
         let cgroup = parent.slice(&format!("pod{uid}"));
-        let pause = cgroup.scope(&format!("{:064x}", self.next()));
+        let pause_id = format!("{:064x}", self.next());
+        let pause = self.scope(&name, &cgroup, &pause_id);
         self.at_once(|| {
             cgroup.make();
             Size::of_pod(&spec).write(&cgroup, self.setup.cpu_quota);
@@ -108,15 +126,34 @@ impl Node {
     pub fn start(&mut self, pod: &str, name: &str) -> Result<CpuSet, String> {
         let id = format!("{:064x}", self.next());
         let Admitted { cgroup, spec, sandbox, .. } = &self.pods[pod];
-        let (cgroup, size) = (cgroup.scope(&id), Size::of_container(spec, Admitted::spec_of(spec, name)));
-        let new = nri::Container { id, pod_uid: sandbox.uid.as_str().into(), name: name.into(), ..Default::default() };
-        let mut container = nri::Container { cpu_shares: Some(size.shares()), ..new };
-        self.runtime.send(EventKind::CreateContainer, sandbox, Some(&container))?;
+        let (cgroup, size) = (self.scope(pod, cgroup, &id), Size::of_container(spec, Admitted::spec_of(spec, name)));
         let assigned = self.pod_resources.cpuset(pod, name, &self.root.effective_cpus());
+        let unsized_resources = nri::Resources {
+            cpus: assigned.map(|cpus| cpus.to_string()).unwrap_or_default(),
+            oom_group: Some(true),
+            swap_max_bytes: Some(Some(0)),
+            ..Default::default()
+        };
+        let mut container = nri::Container {
+            id,
+            pod_uid: sandbox.uid.as_str().into(),
+            name: name.into(),
+            resources: size.over(unsized_resources, self.setup.cpu_quota),
+            ..Default::default()
+        };
+        if let Some(adjust) = self.adjustments.get(&(pod.into(), name.into())) {
+            adjust(&mut container);
+        }
+        self.runtime.send(EventKind::CreateContainer, sandbox, Some(&container))?;
         self.at_once(|| {
             cgroup.make();
-            size.write(&cgroup, self.setup.cpu_quota);
-            assigned.iter().for_each(|cpus| cgroup.set("cpuset.cpus", &cpus.to_string()));
+            write_limits(&container.resources, &cgroup);
+            for (file, list) in [("cpuset.cpus", &container.resources.cpus), ("cpuset.mems", &container.resources.mems)]
+            {
+                if !list.is_empty() {
+                    cgroup.set(file, list);
+                }
+            }
             cgroup.set_populated(true);
         });
         self.notify(EventKind::StartContainer, pod, &container);
@@ -195,10 +232,12 @@ impl Node {
         changes.sort_by_key(|&(_, from, to)| grows(from, to));
         let mut updated = BTreeMap::new();
         for (name, _, size) in changes {
-            let container =
-                nri::Container { cpu_shares: Some(size.shares()), ..self.pods[pod].containers[name].clone() };
+            let mut container = self.pods[pod].containers[name].clone();
+            let resources = size.over(container.resources.clone(), self.setup.cpu_quota);
+            container.cpu_shares = resources.cpu_shares;
             self.notify(EventKind::UpdateContainer, pod, &container);
-            size.write(&self.container(pod, name), self.setup.cpu_quota);
+            write_limits(&resources, &self.container(pod, name));
+            container.resources = resources;
             self.notify(EventKind::PostUpdateContainer, pod, &container);
             updated.insert(name.to_owned(), container);
         }

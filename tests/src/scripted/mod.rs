@@ -14,7 +14,7 @@ mod runtime;
 mod size;
 mod status;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -87,6 +87,9 @@ pub struct Node {
     pub root: Cgroup,
     pub setup: Setup,
     pods: BTreeMap<String, kubelet::Admitted>,
+    /// By pod and container.
+    adjustments: BTreeMap<(String, String), kubelet::Adjustment>,
+    docker_pods: BTreeSet<String>,
     serial: u64,
     binary: PathBuf,
     folder: TempDir,
@@ -117,6 +120,8 @@ impl Node {
             root: Cgroup::mount(&path("cgroup"), &setup),
             setup,
             pods: BTreeMap::new(),
+            adjustments: BTreeMap::new(),
+            docker_pods: BTreeSet::new(),
             serial: 0,
             binary: binary.into(),
             folder,

@@ -1,5 +1,6 @@
 //! What the kubelet writes to cgroups for a pod's spec. It shares no code with numapod, which it is to check.
 
+use numapod_nri::Resources;
 use serde_json::Value;
 
 use super::Cgroup;
@@ -90,7 +91,7 @@ impl Size {
         }
     }
 
-    pub(super) fn shares(self) -> u64 {
+    fn shares(self) -> u64 {
         (self.cpu_request.unwrap_or(0) * 1024 / 1000).clamp(2, 262_144)
     }
 
@@ -98,11 +99,41 @@ impl Size {
         self.cpu_limit.filter(|_| cpu_quota).map(|millis| (millis * PERIOD_US / 1000).max(LEAST_QUOTA_US))
     }
 
-    /// Memory first, then CPU.
+    /// `resources` with this size in place of their own.
+    pub(super) fn over(self, resources: Resources, cpu_quota: bool) -> Resources {
+        Resources {
+            cpu_shares: Some(self.shares()),
+            cpu_quota_us: self.quota_us(cpu_quota),
+            cpu_period_us: Some(PERIOD_US),
+            memory_limit_bytes: self.memory_limit,
+            ..resources
+        }
+    }
+
     pub(super) fn write(self, cgroup: &Cgroup, cpu_quota: bool) {
-        let or_max = |limit: Option<u64>| limit.map_or_else(|| "max".into(), |limit| limit.to_string());
-        cgroup.set("memory.max", &or_max(self.memory_limit));
-        cgroup.set("cpu.weight", &(1 + (self.shares() - 2) * 9999 / 262_142).to_string());
-        cgroup.set("cpu.max", &format!("{} {PERIOD_US}", or_max(self.quota_us(cpu_quota))));
+        write_limits(&self.over(Resources::default(), cpu_quota), cgroup);
+    }
+}
+
+/// All but the cpuset: memory first, then CPU.
+pub(super) fn write_limits(resources: &Resources, cgroup: &Cgroup) {
+    let or_max = |limit: Option<u64>| limit.map_or_else(|| "max".into(), |limit| limit.to_string());
+    cgroup.set("memory.max", &or_max(resources.memory_limit_bytes));
+    if let Some(shares) = resources.cpu_shares {
+        cgroup.set("cpu.weight", &(1 + (shares - 2) * 9999 / 262_142).to_string());
+    }
+    let period_us = resources.cpu_period_us.unwrap_or(PERIOD_US);
+    cgroup.set("cpu.max", &format!("{} {period_us}", or_max(resources.cpu_quota_us)));
+    for &(page_bytes, bytes) in &resources.hugepage_limits {
+        let size = if page_bytes == 1 << 30 { "1GB".into() } else { format!("{}MB", page_bytes >> 20) };
+        for file in ["max", "rsvd.max"] {
+            cgroup.set(&format!("hugetlb.{size}.{file}"), &bytes.to_string());
+        }
+    }
+    if let Some(is_on) = resources.oom_group {
+        cgroup.set("memory.oom.group", &u8::from(is_on).to_string());
+    }
+    if let Some(limit) = resources.swap_max_bytes {
+        cgroup.set("memory.swap.max", &or_max(limit));
     }
 }

@@ -6,9 +6,9 @@ use numapod_planner::{Demand, Found, State};
 
 use crate::support::*;
 
-fn seen(set: &str, slices: &[(&str, &str)], pool: &str) -> Found {
-    let slices = slices.iter().map(|&(name, list)| (name.into(), cpus(list))).collect();
-    Found { cpus: cpus(set), slices, pool: cpus(pool), ..Found::default() }
+fn seen(set: &str, exclusive: &[(&str, &str)], pool: &str) -> Found {
+    let exclusive = exclusive.iter().map(|&(name, list)| (name.into(), cpus(list))).collect();
+    Found { cpus: cpus(set), exclusive, pool: cpus(pool), ..Found::default() }
 }
 
 #[test]
@@ -24,14 +24,14 @@ fn a_newly_reserved_cpu_is_swapped_only_after_every_pod_is_adopted() {
 #[test]
 fn a_stopped_containers_slice_is_what_is_left_of_the_set() {
     let claim = Host::new(parts(1, 8, 1)).adopt("a", with_pool(3, 1), seen("2-5", &[], "2"));
-    assert_eq!(claim.placement.unwrap().slices["app"], cpus("3-5"));
+    assert_eq!(claim.placement.unwrap().exclusive["app"], cpus("3-5"));
 }
 
 #[test]
 fn a_container_that_restarted_on_the_whole_set_takes_nothing_from_the_others() {
     let demand = Demand { budget: Some(5), needs_pool: true, ..containers(&[("x", 2), ("y", 2)]) };
     let claim = Host::new(parts(1, 8, 1)).adopt("a", demand, seen("1-5", &[("x", "1-5"), ("y", "2-3")], "1"));
-    assert_eq!(claim.placement.unwrap().slices["x"], cpus("4-5"));
+    assert_eq!(claim.placement.unwrap().exclusive["x"], cpus("4-5"));
 }
 
 #[test]

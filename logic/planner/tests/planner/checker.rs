@@ -6,7 +6,12 @@ use numapod_topology::{CpuSet, Machine, NodeId, Parts};
 use crate::support::*;
 
 fn on(list: &str) -> Placement {
-    Placement { cpus: cpus(list), slices: [("app".into(), cpus(list))].into(), mems: nodes("0"), memory: Vec::new() }
+    let (exclusive, given) = ([("app".into(), cpus(list))].into(), [("app".into(), vec![cpus(list)])].into());
+    Placement { cpus: cpus(list), exclusive, given, mems: nodes("0"), memory: Vec::new() }
+}
+
+fn in_batches(container: &str, batches: &[&str]) -> Placement {
+    Placement { given: [(container.into(), batches.iter().copied().map(cpus).collect())].into(), ..on("2-3") }
 }
 
 fn charged(node: u32, gib: u64) -> Placement {
@@ -38,6 +43,11 @@ fn each_broken_rule_of_one_pod_is_named() {
         (app(3), on("2-3"), "container app has 2 CPUs for a demand of 3"),
         (app(1), on("2-3"), "the pod set has 2 CPUs for a demand of 1"),
         (app(2), Placement { cpus: cpus("3-4"), ..on("2-3") }, "outside the pod set"),
+        (app(2), in_batches("app", &["2"]), "batches of container app"),
+        (app(2), in_batches("app", &["2", "4"]), "batches of container app"),
+        (app(2), in_batches("app", &["2", "2-3"]), "batches of container app"),
+        (app(2), in_batches("app", &["2-3", ""]), "batches of container app"),
+        (app(2), in_batches("gone", &["2-3"]), "batches of container gone"),
         (with_pool(2, 0), on("2-3"), "the pod pool is needed and empty"),
         (app(2), on("14-15"), "isolated CPUs 15"),
         (with_pool(1, 1), Placement { cpus: cpus("14-15"), ..on("14") }, "isolated CPUs 15"),

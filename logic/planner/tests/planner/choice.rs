@@ -78,7 +78,7 @@ fn a_hybrid_machine_gives_one_kind_of_core_fastest_first() {
 fn a_primary_shares_no_core_with_its_pool_where_the_counts_allow() {
     for (count, pool) in [(2, 1), (2, 2), (3, 2), (1, 2), (4, 3)] {
         let placement = Host::new(parts(1, 8, 2)).place("a", with_pool(count, pool));
-        let shares = |cpu: numapod_topology::CpuId| placement.slices["app"].contains((cpu.0 ^ 1).into());
+        let shares = |cpu: numapod_topology::CpuId| placement.exclusive["app"].contains((cpu.0 ^ 1).into());
         assert!(!placement.pool().iter().any(shares), "{placement:?}");
     }
 }
@@ -102,7 +102,7 @@ fn whole_cores_are_dealt_exactly_from_mixed_widths() {
     }
     let placement =
         Host::reserving(machine, "0-3").place("a", whole_cores(containers(&[("a", 6), ("b", 4), ("c", 2)])));
-    assert_eq!(placement.slices["a"], cpus("8-10,12-14"));
+    assert_eq!(placement.exclusive["a"], cpus("8-10,12-14"));
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn isolated_cpus_go_only_to_one_cpu_containers() {
     assert_eq!(host.0.node_pool(), cpus("0-3"));
     host.refuse("wide", app(4), State::Waiting);
     let placement = host.place("a", with_pool(1, 1));
-    assert_eq!((&placement.slices["app"], placement.pool()), (&cpus("4"), cpus("1")));
+    assert_eq!((&placement.exclusive["app"], placement.pool()), (&cpus("4"), cpus("1")));
     let reason = host.refuse("a", with_pool(2, 1), State::Short);
     assert!(reason.contains("container app is on an isolated CPU"), "{reason}");
 }

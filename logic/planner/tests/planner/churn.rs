@@ -76,12 +76,15 @@ impl Churn {
         let new = after.placement.clone().unwrap_or_default();
         assert!(new.cpus.is_empty() || old.mems.is_subset(&new.mems), "mems narrowed: {}", context());
         for (name, asked) in &after.demand.exclusive {
-            let [old, new] = [old, &new].map(|placement| placement.slices.get(name).cloned().unwrap_or_default());
+            let batches = old.given.get(name).map_or(&[][..], Vec::as_slice);
+            let [old, new] = [old, &new].map(|placement| placement.exclusive.get(name).cloned().unwrap_or_default());
             if *asked >= old.count() {
                 assert!(old.is_subset(&new), "{name} lost CPUs: {}", context());
             } else if !after.demand.whole_cores || self.has_one_core_width() {
                 // With mixed widths, whole cores may add up to the smaller count only with a core from outside.
                 assert!(new.is_subset(&old), "{name} moved: {}", context());
+                let mut newer = batches.iter().skip_while(|batch| batch.is_subset(&new)).skip(1);
+                assert!(newer.all(|batch| batch.is_disjoint(&new)), "{name} kept newer CPUs: {}", context());
             }
         }
     }
@@ -153,11 +156,12 @@ impl Churn {
         let rng = &mut self.rng;
         let demand: Demand = random::demand(rng, &self.hardware);
         let cpus = random::some_of(rng, self.hardware.online(), 3);
-        let slices =
+        let exclusive =
             ["app", "cache", "gone"].map(|name| (name.to_owned(), random::some_of(rng, self.hardware.online(), 3)));
         let found = Found {
             cpus: cpus.clone(),
-            slices: slices.into(),
+            exclusive: exclusive.into(),
+            given: [("app".into(), (0..3).map(|_| random::some_of(rng, self.hardware.online(), 3)).collect())].into(),
             pool: random::some_of(rng, &cpus, 3),
             ..Found::default()
         };
@@ -180,14 +184,14 @@ impl Churn {
             };
             if before.state == State::Placed
                 && old.cpus.is_disjoint(&lost)
-                && (!before.demand.whole_cores || old.slices.values().all(is_whole))
+                && (!before.demand.whole_cores || old.exclusive.values().all(is_whole))
             {
                 assert_eq!(sets(after), sets(before), "{context}");
                 assert!(!changed.iter().any(|it| it == key) || !before.draining.is_disjoint(&lost), "{context}");
             } else if !before.demand.whole_cores {
-                for (name, slice) in &old.slices {
+                for (name, slice) in &old.exclusive {
                     let now =
-                        after.placement.as_ref().and_then(|new| new.slices.get(name)).cloned().unwrap_or_default();
+                        after.placement.as_ref().and_then(|new| new.exclusive.get(name)).cloned().unwrap_or_default();
                     assert!((slice - &lost).is_subset(&now), "{context}: {before:?} to {after:?}");
                 }
             }

@@ -6,6 +6,7 @@ mod adoption;
 mod checker;
 mod choice;
 mod churn;
+mod driver;
 mod exactness;
 mod memory;
 mod oracle;

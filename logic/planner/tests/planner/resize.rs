@@ -1,6 +1,6 @@
 //! Growing, shrinking, changing roles, and being short.
 
-use numapod_planner::{Demand, State};
+use numapod_planner::{Demand, Found, State};
 use numapod_topology::Parts;
 
 use crate::support::*;
@@ -33,7 +33,7 @@ fn cpus_given_up_drain_until_the_resize_settles() {
     assert_eq!(host.0.retry(), [""; 0]);
 
     let after = host.place("a", containers(&[("x", 1), ("y", 5)]));
-    assert!(before.slices["y"].is_subset(&after.slices["y"]) && after.cpus.is_subset(&before.cpus));
+    assert!(before.exclusive["y"].is_subset(&after.exclusive["y"]) && after.cpus.is_subset(&before.cpus));
     host.0.settle("a");
     assert_eq!(host.0.retry(), ["b"]);
 }
@@ -68,7 +68,7 @@ fn a_change_of_role_stays_within_the_pod_set() {
     let split = host.place("a", with_pool(2, 2));
     let dissolved = host.place("a", containers(&[("app", 2), ("proxy", 2)]));
     assert_eq!((&split.cpus, &dissolved.cpus), (&shared.cpus, &shared.cpus));
-    assert_eq!((&dissolved.slices["app"], &dissolved.slices["proxy"]), (&split.slices["app"], &split.pool()));
+    assert_eq!((&dissolved.exclusive["app"], &dissolved.exclusive["proxy"]), (&split.exclusive["app"], &split.pool()));
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_slice_does_not_grow_over_the_last_pool_cpu() {
 fn a_growing_primary_takes_the_sibling_that_its_pool_was_on() {
     let mut host = Host::reserving(parts(1, 8, 2), "0-1");
     host.place("a", with_pool(3, 1));
-    assert_eq!(host.place("a", with_pool(4, 1)).slices["app"], cpus("2-5"));
+    assert_eq!(host.place("a", with_pool(4, 1)).exclusive["app"], cpus("2-5"));
 }
 
 #[test]
@@ -102,4 +102,52 @@ fn a_demand_for_nothing_drains_everything() {
     let before = host.place("a", app(2));
     let claim = host.request("a", Demand::default());
     assert_eq!((claim.state, claim.placement, claim.draining), (State::Placed, None, before.cpus));
+}
+
+/// `a` starts on 6-7, and grows to 2-3 and then to 4.
+fn grown() -> Host {
+    let mut host = Host::reserving(parts(1, 8, 1), "0-1");
+    host.place("earlier", app(4));
+    assert_eq!(host.place("a", app(2)).cpus, cpus("6-7"));
+    host.release("earlier");
+    host.place("a", app(4));
+    assert_eq!(host.place("a", app(5)).given["app"], ["6-7", "2-3", "4"].map(cpus));
+    host
+}
+
+#[test]
+fn a_shrink_gives_back_the_newest_cpus_first() {
+    let mut host = grown();
+    let sets = [4, 3, 2, 1].map(|count| host.place("a", app(count)).cpus.to_string());
+    assert_eq!(sets, ["2-3,6-7", "2,6-7", "6-7", "6"]);
+}
+
+#[test]
+fn a_shrink_that_adoption_finds_follows_the_record_as_far_as_it_is_true() {
+    let running = found(&grown().claim("a").placement.unwrap());
+    let adopt = |record: &[&str], count| {
+        let given = [("app".into(), record.iter().copied().map(cpus).collect())].into();
+        let claim = Host::new(parts(1, 8, 1)).adopt("a", app(count), Found { given, ..running.clone() });
+        claim.placement.unwrap().given["app"].iter().map(ToString::to_string).collect::<Vec<_>>()
+    };
+    assert_eq!(adopt(&["6-7", "2-3", "4"], 2), ["6-7"]);
+    assert_eq!(adopt(&["", "5-7,900", "7"], 5), ["6-7", "2-4"]);
+    assert_eq!(adopt(&[], 5), ["2-4,6-7"]);
+}
+
+#[test]
+fn a_whole_cores_shrink_keeps_whole_cores_whatever_the_record_says() {
+    let exclusive = [("app".into(), cpus("2-7"))].into();
+    let given = [("app".into(), ["3,6", "7"].map(cpus).into())].into();
+    let found = Found { cpus: cpus("2-7"), exclusive, given, ..Found::default() };
+    assert_eq!(Host::new(parts(1, 4, 2)).adopt("a", whole_cores(app(2)), found).placement.unwrap().cpus, cpus("6-7"));
+}
+
+#[test]
+fn many_growths_are_merged_but_never_into_the_first_batch() {
+    let mut host = Host::new(parts(1, 64, 1));
+    host.occupy("a", "60");
+    (2..50).for_each(|count| drop(host.place("a", app(count))));
+    assert_eq!(host.place("a", app(50)).given["app"].len(), 32);
+    assert_eq!(host.place("a", app(1)).cpus, cpus("60"));
 }

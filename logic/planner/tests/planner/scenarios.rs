@@ -56,7 +56,7 @@ fn the_node_pool_is_never_empty() {
 fn a_sidecar_and_an_app_get_disjoint_slices_and_nothing_more() {
     let placement = Host::new(parts(1, 16, 1)).place("a", containers(&[("sidecar", 4), ("app", 4)]));
     assert_eq!(placement.cpus.len(), 8);
-    assert!(placement.slices["sidecar"].is_disjoint(&placement.slices["app"]));
+    assert!(placement.exclusive["sidecar"].is_disjoint(&placement.exclusive["app"]));
 }
 
 #[test]

@@ -68,8 +68,8 @@ pub(crate) fn kernel_has(gib: &[(u64, u64)]) -> BTreeMap<NodeId, FreeMemory> {
 }
 
 pub(crate) fn found(placement: &Placement) -> Found {
-    let Placement { cpus, slices, mems, .. } = placement.clone();
-    Found { cpus, slices, pool: placement.pool(), mems }
+    let Placement { cpus, exclusive, given, mems, .. } = placement.clone();
+    Found { cpus, exclusive, given, pool: placement.pool(), mems }
 }
 
 #[track_caller]

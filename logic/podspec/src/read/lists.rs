@@ -30,11 +30,16 @@ pub(super) fn requests(list: Option<&List>, field: &dyn Display) -> Result<Size,
             size.hugepages.insert(parse(quantity::parse_bytes, page)?, parse(quantity::parse_bytes, text)?);
         }
     }
+    check_page_sizes(&size, field)?;
+    Ok(size)
+}
+
+pub(super) fn check_page_sizes(size: &Size, field: &dyn Display) -> Result<(), Error> {
     if size.hugepages.contains_key(&0) || size.hugepages.len() > MAX_PAGE_SIZES {
         let problem = format!("hugepages need a page size above zero, and at most {MAX_PAGE_SIZES} sizes");
         return Err(Error::Invalid { field: field.to_string(), problem });
     }
-    Ok(size)
+    Ok(())
 }
 
 pub(super) fn size(resources: Option<&ResourceRequirements>, field: &dyn Display) -> Result<Size, Error> {

@@ -1,5 +1,6 @@
 //! The only contact with Kubernetes objects.
 
+mod claims;
 mod defaulting;
 mod lists;
 mod spec;
@@ -23,6 +24,7 @@ impl PodFacts {
         match &pod.status {
             Some(pod_status) => {
                 status::read(&mut facts, pod_status);
+                claims::read(&mut facts, pod_status)?;
                 stages::read(&mut facts, pod_status)?;
             }
             None => facts.settle(),

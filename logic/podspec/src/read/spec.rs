@@ -1,9 +1,9 @@
 //! The containers and the desired size.
 
-use k8s_openapi::api::core::v1::{Container, PodSpec};
+use k8s_openapi::api::core::v1::{Container, EnvVar, PodSpec};
 
 use super::lists;
-use crate::{ContainerFacts, ContainerKind, Error, PodFacts, Resource, Size};
+use crate::{CONDITION, ContainerFacts, ContainerKind, Error, PodFacts, Resource, Size};
 
 pub(super) fn read(facts: &mut PodFacts, spec: &PodSpec) -> Result<(), Error> {
     let init = spec.init_containers.as_deref().unwrap_or_default();
@@ -20,8 +20,12 @@ pub(super) fn read(facts: &mut PodFacts, spec: &PodSpec) -> Result<(), Error> {
         add(facts, container, ContainerKind::App, index)?;
     }
     for container in ephemeral {
-        let name = container.name.clone();
-        facts.containers.push(ContainerFacts { name, kind: ContainerKind::Ephemeral, ..ContainerFacts::default() });
+        facts.containers.push(ContainerFacts {
+            name: container.name.clone(),
+            kind: ContainerKind::Ephemeral,
+            has_device_sign: has_device_variable(container.env.as_deref()),
+            ..ContainerFacts::default()
+        });
         facts.desired.containers.push(Size::default());
     }
 
@@ -30,6 +34,7 @@ pub(super) fn read(facts: &mut PodFacts, spec: &PodSpec) -> Result<(), Error> {
     facts.overhead = lists::requests(spec.overhead.as_ref(), &"spec.overhead")?;
     facts.priority = spec.priority.unwrap_or(0);
     facts.runtime_class.clone_from(&spec.runtime_class_name);
+    facts.gates_on_placed = spec.readiness_gates.iter().flatten().any(|gate| gate.condition_type == CONDITION);
     facts.wants_devices |= spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty());
     Ok(())
 }
@@ -46,7 +51,9 @@ pub(super) fn list_of(kind: ContainerKind) -> &'static str {
 fn add(facts: &mut PodFacts, container: &Container, kind: ContainerKind, index: usize) -> Result<(), Error> {
     let resources = container.resources.as_ref();
     facts.desired.containers.push(lists::size(resources, &format_args!("{}[{index}].resources", list_of(kind)))?);
-    facts.wants_devices |= resources.is_some_and(lists::has_extended_resource);
+    let has_extended_resource = resources.is_some_and(lists::has_extended_resource);
+    let has_claim = resources.and_then(|resources| resources.claims.as_ref()).is_some_and(|claims| !claims.is_empty());
+    facts.wants_devices |= has_extended_resource;
     let restarts_on = |resource: Resource| {
         let mut policies = container.resize_policy.iter().flatten();
         policies.any(|policy| policy.resource_name == resource.as_str() && policy.restart_policy == "RestartContainer")
@@ -56,7 +63,13 @@ fn add(facts: &mut PodFacts, container: &Container, kind: ContainerKind, index: 
         kind,
         restarts_on_cpu_resize: restarts_on(Resource::Cpu),
         restarts_on_memory_resize: restarts_on(Resource::Memory),
+        has_device_sign: has_extended_resource || has_claim || has_device_variable(container.env.as_deref()),
         ..ContainerFacts::default()
     });
     Ok(())
+}
+
+/// Such a variable alone is enough for NVIDIA's and AMD's runtimes to grant a GPU.
+fn has_device_variable(env: Option<&[EnvVar]>) -> bool {
+    env.unwrap_or_default().iter().any(|variable| variable.name.ends_with("_VISIBLE_DEVICES"))
 }

@@ -15,9 +15,6 @@ use crate::{ContainerKind, Error, PodFacts, PodSize, Qos, Resource, Size};
 const MAX_READ_BACK_MILLIS: u64 = 256_000;
 /// One step of `cpu.weight` is 25.6 millicores, and each conversion rounds down.
 const WEIGHT_STEP_MILLIS: u64 = 27;
-/// systemd rounds a quota up to whole percents.
-const QUOTA_STEP_MILLIS: u64 = 10;
-const LARGEST_PAGE_BYTES: u64 = 64 << 10;
 
 /// What the status says of one `resources` block.
 #[derive(Default)]
@@ -30,16 +27,22 @@ pub(super) fn read(facts: &mut PodFacts, pod_status: &PodStatus) -> Result<(), E
     let statuses = status::by_name(pod_status);
     let unanswered = facts.resize_conditions.pending.is_some() || facts.spec_is_unobserved();
     let mut reports = Vec::with_capacity(facts.containers.len());
-    for container in &facts.containers {
+    for (index, container) in facts.containers.iter().enumerate() {
         let report = match statuses.get(container.name.as_str()) {
             // The status of a finished init container can stay as it was, through later resizes.
             Some(status) if container.kind == ContainerKind::Init && has_ended(status) && !unanswered => None,
             Some(status) => Some(container_report(status)?),
             None => None,
         };
-        reports.push(report.unwrap_or_default());
+        let mut report = report.unwrap_or_default();
+        if let Some((in_force, claimed)) = report.in_force.as_mut().zip(facts.claimed.containers.get(index)) {
+            remove_claimed(in_force, claimed, &facts.desired.containers[index]);
+        }
+        reports.push(report);
     }
-    let pod_report = pod_report(facts, pod_status)?;
+    let pod_report = pod_report(facts, pod_status, &reports)?;
+    let status_limits = pod_status.resources.as_ref().and_then(|resources| resources.limits.as_ref());
+    facts.status_cpu_limit = status_limits.and_then(|limits| Resource::Cpu.parse(&limits.get("cpu")?.0).ok());
 
     let desired = &facts.desired;
     let all_reports = || desired.blocks().zip(reports.iter().chain([&pod_report]));
@@ -69,6 +72,17 @@ pub(super) fn read(facts: &mut PodFacts, pod_status: &PodStatus) -> Result<(), E
     Ok(())
 }
 
+/// The runtime reports limits with what claims add. One that is the spec's own is the kubelet's copy, and has none.
+fn remove_claimed(in_force: &mut Size, claimed: &Size, desired: &Size) {
+    for resource in Resource::ALL {
+        let limit = in_force.limit(resource);
+        let net = limit.and_then(|limit| limit.checked_sub(claimed.request(resource)?)).filter(|&net| net > 0);
+        if net.is_some() && desired.limit(resource).is_some_and(|own| Some(own) != limit) {
+            in_force.set(resource, in_force.request(resource), net);
+        }
+    }
+}
+
 fn has_ended(status: &ContainerStatus) -> bool {
     status.state.as_ref().is_some_and(|state| state.terminated.is_some())
 }
@@ -82,7 +96,7 @@ fn container_report(status: &ContainerStatus) -> Result<Report, Error> {
 }
 
 /// The pod-level report in the terms of `spec.resources`: without overhead or rounding.
-fn pod_report(facts: &PodFacts, status: &PodStatus) -> Result<Report, Error> {
+fn pod_report(facts: &PodFacts, status: &PodStatus, containers: &[Report]) -> Result<Report, Error> {
     let Some(desired) = &facts.desired.pod else { return Ok(Report::default()) };
     let allocated =
         status.allocated_resources.as_ref().map(|it| lists::requests(Some(it), &"status.allocatedResources"));
@@ -99,7 +113,7 @@ fn pod_report(facts: &PodFacts, status: &PodStatus) -> Result<Report, Error> {
         let Some(in_force) = &mut report.in_force else { continue };
         let limit = in_force.limit(resource).map(|limit| {
             let mut candidates = [desired.limit(resource), admitted].into_iter().flatten();
-            candidates.find(|&exact| limit_reads_back_as(resource, exact, net(limit))).unwrap_or(net(limit))
+            candidates.find(|&exact| resource.limit_reads_back_as(exact, net(limit))).unwrap_or(net(limit))
         });
         let request = in_force.request(resource).map(|request| match resource {
             // The kubelet copies some values from the admitted spec, and those have no overhead.
@@ -112,17 +126,24 @@ fn pod_report(facts: &PodFacts, status: &PodStatus) -> Result<Report, Error> {
             // request is in no cgroup file.
             (Qos::Guaranteed, Resource::Cpu) => in_force.set(resource, request.or(limit), request.or(limit)),
             (Qos::Guaranteed, Resource::Memory) => in_force.set(resource, limit.or(request), limit.or(request)),
-            _ => in_force.set(resource, request, limit),
+            (_, Resource::Cpu) => {
+                let limit = limit.map(|limit| unfrozen_cpu_limit(facts, containers, limit, request));
+                in_force.set(resource, request, limit);
+            }
+            (_, Resource::Memory) => in_force.set(resource, request, limit),
         }
     }
     Ok(report)
 }
 
-fn limit_reads_back_as(resource: Resource, exact: u64, read: u64) -> bool {
-    match resource {
-        Resource::Cpu => read.checked_sub(exact).is_some_and(|gained| gained < QUOTA_STEP_MILLIS),
-        Resource::Memory => exact.checked_sub(read).is_some_and(|lost| lost < LARGEST_PAGE_BYTES),
-    }
+/// The pod's CPU limit in force. The reported one freezes once the pod's quota is lifted, while the containers' reports
+/// stay right. One that inherits the limit shows it; otherwise it is at least the pod's request and each one's limit.
+fn unfrozen_cpu_limit(facts: &PodFacts, containers: &[Report], reported: u64, request: Option<u64>) -> u64 {
+    let running = facts.sized(&facts.desired).zip(containers).filter(|((container, _), _)| container.running);
+    let limits = running.filter_map(|((_, desired), report)| Some((desired, report.in_force.as_ref()?.cpu_limit?)));
+    let inherited = limits.clone().filter(|(desired, _)| desired.cpu_limit.is_none()).map(|(_, limit)| limit).max();
+    let own = limits.map(|(_, limit)| limit);
+    inherited.unwrap_or_else(|| own.chain(request).fold(reported, u64::max))
 }
 
 /// The request behind one that was read back from `cpu.weight`: 1 CPU comes back as 975m. Unless it is the admitted

@@ -33,9 +33,9 @@ fn read_condition(facts: &mut PodFacts, condition: &PodCondition) {
     let message = || condition.message.clone().unwrap_or_default();
     let resize = |why| Some(PendingResize { reason: why, since, message: message(), failed: reason == "Error" });
     match (condition.type_.as_str(), condition.status == "True") {
-        (CONDITION, _) => {
+        (CONDITION, is_true) => {
             let known = ConditionReason::ALL.into_iter().find(|known| known.as_str() == reason);
-            facts.condition = known.map(|reason| PlacedCondition { reason, message: message() });
+            facts.condition = known.map(|reason| PlacedCondition { is_true, reason, message: message() });
             facts.condition_since = since;
         }
         ("PodResizePending", true) => {

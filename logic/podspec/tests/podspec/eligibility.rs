@@ -4,12 +4,12 @@ use serde_json::json;
 
 use crate::fixture::{Fixture, GI, amounts, bare, container, fixed, guaranteed, istio_proxy, pod, seeded, sidecar};
 
-/// The demand as `budget [slices] pool`.
+/// The demand as `budget [exclusive] pool`.
 fn demand(fixture: Fixture) -> String {
     let demand = fixture.intent().demand.expect("the pod is eligible");
     let budget = demand.budget.map_or("-".into(), |cpus| cpus.to_string());
-    let slices: Vec<_> = demand.exclusive.iter().map(|(name, cpus)| format!("{name}={cpus}")).collect();
-    format!("{budget} [{}]{}", slices.join(" "), if demand.needs_pool { " pool" } else { "" })
+    let exclusive: Vec<_> = demand.exclusive.iter().map(|(name, cpus)| format!("{name}={cpus}")).collect();
+    format!("{budget} [{}]{}", exclusive.join(" "), if demand.needs_pool { " pool" } else { "" })
 }
 
 fn near_miss(fixture: Fixture) -> String {
@@ -33,7 +33,7 @@ fn a_whole_sum_gives_a_pod_set_with_a_pool_for_the_sidecars() {
 }
 
 #[test]
-fn a_fractional_sum_gives_only_the_slices() {
+fn a_fractional_sum_gives_only_the_exclusive_cpus() {
     assert_eq!(demand(pod([guaranteed("app", "3"), guaranteed("proxy", "500m")])), "- [app=3]");
 }
 
@@ -131,6 +131,8 @@ fn excluded_namespaces_and_vm_runtimes_are_never_placed() {
         (asking(), "namespaces: {include: [shop], exclude: [shop]}"),
         (asking().with("spec.runtimeClassName", "sandbox"), "vmRuntimeClasses: [sandbox]"),
         (asking().with("spec.runtimeClassName", "kata-qemu"), "{}"),
+        (asking().with("spec.runtimeClassName", "gvisor"), "{}"),
+        (asking().with("spec.runtimeClassName", "runsc-kvm"), "{}"),
     ];
     for (fixture, yaml) in cases {
         let intent = fixture.intent_under(&rules(yaml));
@@ -150,6 +152,35 @@ fn annotations_override_the_nodes_defaults_and_bad_values_do_not() {
     assert_eq!((demand.single_node, demand.whole_cores, demand.bind_memory), (true, true, false));
     assert_eq!(demand.memory_bytes, GI);
     assert_eq!(intent.warnings, [r#"numapod.io/whole-cores: "no" is not one of false, true; the default applies"#]);
+}
+
+#[test]
+fn gvisor_is_not_called_a_vm_and_other_runtimes_are_no_sandbox() {
+    let reason = app().with("spec.runtimeClassName", "gvisor").intent().reason;
+    assert_eq!(reason, r#"runtime class "gvisor" runs the pod in gVisor's sandbox, where numapod cannot pin it"#);
+    assert!(!["runc", "crun", "nvidia", "gvisorish"].into_iter().any(|class| Rules::default().is_sandboxed(class)));
+}
+
+#[test]
+fn memory_is_bound_only_where_the_configuration_allows_it() {
+    for (yaml, is_allowed) in [
+        ("{}", false),
+        ("namespaces: {bindMemory: [other]}", false),
+        ("namespaces: {bindMemory: [shop]}", true),
+        ("defaults: {memory: bind}", true),
+    ] {
+        let intent = app().annotated("memory", "bind").intent_under(&rules(yaml));
+        assert_eq!((intent.demand.unwrap().bind_memory, intent.bind_refused), (is_allowed, !is_allowed), "{yaml}");
+        assert_eq!(intent.warnings.iter().any(|warning| warning.contains("namespaces.bindMemory")), !is_allowed);
+    }
+    assert!(!app().intent().bind_refused);
+}
+
+#[test]
+fn only_the_annotation_opts_out_and_only_the_list_excludes() {
+    assert!(app().annotated("placement", "off").read().is_opted_out() && !app().read().is_opted_out());
+    let namespaces = rules("namespaces: {include: [a], exclude: [b]}").namespaces;
+    assert!(namespaces.excludes("b") && !namespaces.excludes("c") && !namespaces.allows("c"));
 }
 
 #[test]

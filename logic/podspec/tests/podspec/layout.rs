@@ -5,7 +5,7 @@ use numapod_podspec::{PodView, layout};
 use numapod_topology::{CpuSet, Machine};
 use serde_json::json;
 
-use crate::fixture::{Fixture, bare, fixed, guaranteed, istio_proxy, pod, sidecar};
+use crate::fixture::{Fixture, bare, container, fixed, guaranteed, istio_proxy, pod, sidecar};
 
 fn set(list: &str) -> CpuSet {
     list.parse().expect("a CPU list")
@@ -16,9 +16,9 @@ fn machine() -> Machine {
     Machine::synthetic("package:2 [numa(memory=17179869184)] core:8 pu:1").expect("a machine")
 }
 
-fn placement(cpus: &str, slices: &[(&str, &str)]) -> Placement {
-    let slices = slices.iter().map(|(name, cpus)| ((*name).to_owned(), set(cpus))).collect();
-    Placement { cpus: set(cpus), slices, ..Placement::default() }
+fn placement(cpus: &str, exclusive: &[(&str, &str)]) -> Placement {
+    let exclusive = exclusive.iter().map(|(name, cpus)| ((*name).to_owned(), set(cpus))).collect();
+    Placement { cpus: set(cpus), exclusive, ..Placement::default() }
 }
 
 /// The pod's CPUs, then each container's role and CPUs, with the pod alone on the machine.
@@ -43,11 +43,37 @@ fn sidecars_share_the_pod_pool() {
 }
 
 #[test]
-fn node_pool_members_stay_in_the_pods_numa_node_while_that_covers_their_requests() {
-    let placement = placement("8-13", &[("app", "8-13")]);
-    let beside = |other| lay_out(&pod([guaranteed("app", "6"), other]), &placement, &[]);
-    assert_eq!(beside(istio_proxy()), ["8-15", "exclusive 8-13", "node-pool 14-15"]);
-    assert_eq!(beside(guaranteed("big", "2500m")), ["0-15", "exclusive 8-13", "node-pool 0-7,14-15"]);
+fn a_sidecar_can_reach_its_limit_when_its_numa_node_is_nearly_full() {
+    let fixture = pod([guaranteed("app", "7"), istio_proxy()]);
+    let expected = ["0-15", "exclusive 1-7", "node-pool 0,8-15"];
+    assert_eq!(lay_out(&fixture, &placement("1-7", &[("app", "1-7")]), &[]), expected);
+}
+
+#[test]
+fn the_sidecars_of_several_pods_share_the_whole_node_pool() {
+    let fixture = pod([guaranteed("app", "2"), guaranteed("proxy", "900m")]);
+    let (facts, mut allocator) = (fixture.read(), Allocator::new(Arc::new(machine()), set("0")));
+    for key in ["a", "b", "c"] {
+        allocator.request(key, fixture.intent().demand.unwrap(), Rank::default());
+    }
+    let node_pool = allocator.node_pool();
+    assert_eq!(node_pool.len(), 10);
+    for (_, claim) in allocator.claims() {
+        let layout =
+            layout(&facts, &facts.admitted, claim.placement.as_ref().unwrap(), &machine(), &node_pool, |_| true);
+        assert_eq!(layout.containers[1].1, node_pool);
+    }
+}
+
+#[test]
+fn an_init_container_stays_on_the_pod_set_only_if_that_covers_its_limit() {
+    let setup = |resources| {
+        let fixture = pod([guaranteed("app", "2")]).init(container("setup", resources));
+        lay_out(&fixture, &placement("1-2", &[("app", "1-2")]), &["setup"]).remove(1)
+    };
+    assert_eq!(setup(json!({"requests": {"cpu": "1"}, "limits": {"cpu": "2"}})), "pod-pool 1-2");
+    assert_eq!(setup(json!({"requests": {"cpu": "1"}, "limits": {"cpu": "2100m"}})), "node-pool 0-15");
+    assert_eq!(setup(json!({"requests": {"cpu": "1"}})), "node-pool 0-15");
 }
 
 #[test]
@@ -67,7 +93,7 @@ fn an_init_container_runs_on_what_running_exclusive_containers_leave() {
 fn a_large_init_container_borrows_the_node_pool_only_while_it_runs() {
     let fixture = pod([guaranteed("app", "2")]).init(guaranteed("setup", "4"));
     let placement = placement("1-2", &[("app", "1-2")]);
-    assert_eq!(lay_out(&fixture, &placement, &["setup"]), ["0-7", "node-pool 0-7", "exclusive 1-2"]);
+    assert_eq!(lay_out(&fixture, &placement, &["setup"]), ["0-15", "node-pool 0-15", "exclusive 1-2"]);
     assert_eq!(lay_out(&fixture, &placement, &["app"])[0], "1-2");
 }
 
@@ -77,8 +103,10 @@ fn an_ephemeral_container_takes_the_pool_then_the_node_pool_then_the_whole_set()
         let fixture = pod(containers).push("spec.ephemeralContainers", bare("debug"));
         lay_out(&fixture, &placement(cpus, &[("app", "1-2")]), &["app", "debug"]).pop().expect("containers")
     };
-    assert_eq!(debug(vec![guaranteed("app", "2"), bare("logs")], "1-3"), "pod-pool 3");
-    assert_eq!(debug(vec![guaranteed("app", "2"), bare("logs")], "1-2"), "node-pool 0,3-7");
+    assert_eq!(debug(vec![guaranteed("app", "2"), guaranteed("logs", "500m")], "1-3"), "pod-pool 3");
+    let unlimited = container("app", json!({"requests": {"cpu": "2"}}));
+    assert_eq!(debug(vec![unlimited], "1-2"), "node-pool 0,3-15");
+    assert_eq!(debug(vec![guaranteed("app", "2"), bare("logs")], "1-2"), "node-pool 0,3-15");
     assert_eq!(debug(vec![guaranteed("app", "2")], "1-2"), "pod-pool 1-2");
 }
 
@@ -88,7 +116,7 @@ fn a_short_pod_falls_back_to_its_pool_and_then_to_the_node_pool() {
         pod([guaranteed("app", "2"), guaranteed("new", "1"), bare("logs")]).with("spec.resources", fixed("4", "4Gi"));
     let with = |cpus| lay_out(&fixture, &placement(cpus, &[("app", "1-2"), ("new", "")]), &[]);
     assert_eq!(with("1-3"), ["1-3", "exclusive 1-2", "pod-pool 3", "pod-pool 3"]);
-    assert_eq!(with("1-2"), ["0-7", "exclusive 1-2", "node-pool 0,3-7", "node-pool 0,3-7"]);
+    assert_eq!(with("1-2"), ["0-15", "exclusive 1-2", "node-pool 0,3-15", "node-pool 0,3-15"]);
 }
 
 #[test]
@@ -103,7 +131,7 @@ fn isolated_cpus_never_join_a_set_of_several() {
     let fixture = pod([guaranteed("a", "1"), guaranteed("b", "1")]).init(guaranteed("setup", "1"));
     let setup = |cpus, a| lay_out_on(&machine, &fixture, &placement(cpus, &[("a", a), ("b", "7")]), &[]).remove(1);
     assert_eq!(setup("5,7", "5"), "pod-pool 5");
-    assert_eq!(setup("6-7", "6"), "node-pool 0-5");
+    assert_eq!(setup("6-7", "6"), "node-pool 0-5,8-15");
 }
 
 #[test]

@@ -53,3 +53,42 @@ fn a_containers_hugepage_limit_wins_over_the_pods() {
     let of = |limits: &Limits| limits.hugepages[&(2 * MI)];
     assert_eq!([&limits.pod, &limits.containers[0], &limits.containers[1]].map(of), [4 * GI, GI, 4 * GI]);
 }
+
+fn claiming(fixture: Fixture, containers: &[&str]) -> Fixture {
+    let claim = json!({
+        "resourceClaimName": "accelerator", "containers": containers,
+        "mapping": [{"name": "cpu", "quantity": "2"}, {"name": "hugepages-2Mi", "quantity": "8Mi"}],
+        "overhead": [{"name": "memory", "perPod": "100Mi", "perContainer": "10Mi"}],
+    });
+    fixture.push("status.nodeAllocatableResourceClaimStatuses", claim)
+}
+
+#[test]
+fn a_claim_raises_the_limits_of_its_containers_and_counts_once_in_the_pod() {
+    let limits = limits(claiming(pod(["a", "b", "c"].map(|name| guaranteed(name, "1"))), &["a", "b"]));
+    assert_eq!(values(&limits.pod), (5000, Some(5000), Some(3 * GI + 120 * MI)));
+    assert_eq!(values(&limits.containers[1]), (1000, Some(3000), Some(GI + 110 * MI)));
+    assert_eq!(values(&limits.containers[2]), (1000, Some(1000), Some(GI)));
+    assert_eq!([&limits.pod, &limits.containers[0]].map(|limits| limits.hugepages[&(2 * MI)]), [8 * MI; 2]);
+}
+
+#[test]
+fn a_claim_makes_no_limit_and_leaves_a_pod_level_budget() {
+    let fixture = || claiming(pod([guaranteed("app", "1"), bare("logs")]), &["app", "logs"]);
+    let unlimited = limits(fixture());
+    assert_eq!([&unlimited.pod, &unlimited.containers[1]].map(values), [(3000, None, None), (0, None, None)]);
+    let budgeted = limits(fixture().with("spec.resources", fixed("4", "4Gi")));
+    assert_eq!([&budgeted.pod, &budgeted.containers[1]].map(values), [(4000, Some(4000), Some(4 * GI)); 2]);
+    assert_eq!(budgeted.containers[0].cpu_limit_millis, Some(3000));
+}
+
+#[test]
+fn a_claim_counts_once_whether_or_not_the_containers_status_includes_it() {
+    for in_force in [amounts("3", "1134Mi"), amounts("1", "1Gi")] {
+        let resources = json!({"requests": amounts("1", "1Gi"), "limits": in_force});
+        let fixture =
+            claiming(pod([guaranteed("app", "1")]), &["app"]).reporting("app", amounts("1", "1Gi"), resources);
+        assert_eq!(fixture.read().pending_resize(), None);
+        assert_eq!(values(&limits(fixture).containers[0]), (1000, Some(3000), Some(GI + 110 * MI)));
+    }
+}

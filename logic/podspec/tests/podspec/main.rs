@@ -2,6 +2,7 @@
 
 mod capacity;
 mod eligibility;
+mod facts;
 mod fixture;
 mod layout;
 mod limits;

@@ -1,4 +1,4 @@
-use numapod_podspec::{PendingReason, PodFacts, Size};
+use numapod_podspec::{PendingReason, PodFacts, ResizeState, Size};
 use serde_json::{Value, json};
 
 use crate::fixture::{Fixture, GI, MI, amounts, bare, container, fixed, guaranteed, pod};
@@ -194,4 +194,40 @@ fn pod_level_status_gives_no_budget_to_a_pod_without_one() {
     let fixture = resizing("2", "2", "2").with("status.resources", fixed("1999m", "1Gi"));
     let facts = fixture.with("status.allocatedResources", amounts("2", "1Gi")).observed().read();
     assert_eq!((&facts.applied.pod, reason(&facts)), (&None, None));
+}
+
+#[test]
+fn a_resize_is_in_one_state() {
+    for (fixture, state) in [
+        (resizing("2", "2", "2").observed(), ResizeState::Settled),
+        (resizing("6", "2", "2").pending("Deferred").observed(), ResizeState::Deferred),
+        (resizing("6", "2", "2").pending("Infeasible").observed(), ResizeState::Infeasible),
+        (resizing("4", "2", "2"), ResizeState::InFlight),
+        (resizing("4", "4", "2").observed(), ResizeState::InFlight),
+        (resizing("9", "3", "2").in_progress().pending("Deferred").observed(), ResizeState::InFlight),
+        (resizing("2", "2", "2").with("status.observedGeneration", 1), ResizeState::InFlight),
+    ] {
+        assert_eq!(fixture.read().resize_state(), state);
+    }
+}
+
+#[test]
+fn the_status_shows_the_cpu_limit_unless_it_has_another() {
+    let fixture = || resizing("4005m", "4005m", "4005m").observed();
+    let shows = |cpu| fixture().with("status.resources", fixed(cpu, "1Gi")).read().status_shows_cpu_limit();
+    assert_eq!(["4005m", "4010m", "2", "5"].map(shows), [true, true, false, false]);
+    assert!(fixture().read().status_shows_cpu_limit());
+}
+
+#[test]
+fn a_frozen_pod_level_limit_gives_way_to_what_the_containers_show() {
+    let frozen = |app: Value, in_force| {
+        let fixture = budgeted("1", json!({"cpu": "1"}), burstable("975m", "2")).with("spec.containers", json!([app]));
+        let fixture = fixture.with("spec.resources", burstable("3", "8")).reporting("app", Value::Null, in_force);
+        let facts = fixture.pending("Deferred").read();
+        (budget(&facts.admitted).cpu_limit, facts.status_shows_cpu_limit())
+    };
+    assert_eq!(frozen(bare("app"), json!({"limits": {"cpu": "5"}})), (Some(5000), false));
+    assert_eq!(frozen(container("app", burstable("1", "4")), burstable("1", "4")), (Some(4000), false));
+    assert_eq!(frozen(container("app", burstable("1", "1")), burstable("1", "1")), (Some(2000), true));
 }

@@ -1,5 +1,5 @@
 use numapod_nri::{
-    Container, Event, EventKind, Pod,
+    Container, Event, EventKind, Pod, Resources,
     scripted::{EventForm, Script, Status},
 };
 
@@ -45,16 +45,29 @@ async fn fields_are_read_by_their_numbers_and_others_are_skipped() {
         running: true,
         has_devices: false,
         cpu_shares: Some(512),
+        resources: Resources {
+            cpu_shares: Some(512),
+            cpu_quota_us: Some(50_000),
+            cpu_period_us: Some(100_000),
+            memory_limit_bytes: Some(4096),
+            cpus: "0-3".into(),
+            ..Resources::default()
+        },
     };
     assert_eq!(rig.seen_event(), Event { kind: EventKind::PostStartContainer, pod, container: Some(container) });
 }
 
 #[tokio::test]
-async fn device_nodes_and_cdi_devices_count_but_device_rules_do_not() {
+async fn every_sign_of_a_device_counts_but_device_rules_do_not() {
     let mut rig = Rig::synchronized(Script::default()).await;
     for (container, has_devices) in [
         (field(11, field(2, field(1, "/dev/nvidia0")).repeat(2)), true),
         (field(20, field(1, "vendor.example/gpu=0")), true),
+        (field(10, field(1, field(1, "/usr/bin/nvidia-container-runtime-hook"))), true),
+        (field(10, field(6, [])), true),
+        ([field(8, "A=b"), field(8, "NVIDIA_VISIBLE_DEVICES=all")].concat(), true),
+        (field(10, []), false),
+        (field(8, "NAME=NVIDIA_VISIBLE_DEVICES"), false),
         (field(11, field(3, field(7, field(5, "rwm")))), false),
     ] {
         rig.peer.call("CreateContainer", [field(1, []), field(2, container)].concat()).await.unwrap().unwrap();
@@ -72,7 +85,8 @@ async fn an_update_gives_its_own_shares_and_none_if_it_is_only_a_cpuset() {
             .await
             .unwrap()
             .unwrap();
-        assert_eq!(rig.seen_event().container.unwrap().cpu_shares, shares);
+        let container = rig.seen_event().container.unwrap();
+        assert_eq!((container.cpu_shares, container.resources.cpu_shares), (shares, Some(2048)));
     }
 }
 

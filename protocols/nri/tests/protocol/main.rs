@@ -6,4 +6,5 @@ mod bad_input;
 mod events;
 mod framing;
 mod handshake;
+mod resources;
 mod rig;

@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use numapod_nri::{
-    Container, Error, Event, EventKind, Plugin, Pod,
+    Container, Error, Event, EventKind, Plugin, Pod, Resources,
     scripted::{Peer, Runtime, Script},
     serve,
 };
@@ -88,6 +88,17 @@ pub(crate) fn container(pod: &Pod) -> Container {
         running: true,
         has_devices: true,
         cpu_shares: Some(2048),
+        resources: Resources {
+            cpu_shares: Some(2048),
+            cpu_quota_us: Some(200_000),
+            cpu_period_us: Some(100_000),
+            memory_limit_bytes: Some(1 << 30),
+            cpus: "2-3".into(),
+            mems: "0".into(),
+            hugepage_limits: vec![(2 << 20, 4 << 20), (1 << 30, 0)],
+            oom_group: Some(true),
+            swap_max_bytes: Some(Some(0)),
+        },
     }
 }
 

@@ -255,7 +255,8 @@ fn a_deferred_resize_is_withdrawn_backs_off_and_at_last_pauses() {
 #[test]
 fn a_pod_that_stays_short_or_in_progress_is_withdrawn() {
     let short = |pod: &mut Subject| {
-        pod.facts.condition = Some(PlacedCondition { reason: ConditionReason::Short, message: String::new() });
+        pod.facts.condition =
+            Some(PlacedCondition { is_true: false, reason: ConditionReason::Short, message: String::new() });
     };
     let stuck =
         |pod: &mut Subject| pod.facts.resize_conditions.in_progress = Some(pending(PendingReason::InProgress, true));
