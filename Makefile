@@ -9,6 +9,9 @@ NUMAPOD_TOOLS := $(abspath $(CARGO_TARGET_DIR))/tools
 PATH := $(NUMAPOD_TOOLS)/bin:$(PATH)
 export CARGO CARGO_TARGET_DIR NUMAPOD_BIN NUMAPOD_TOOLS PATH
 
+# XML exports of the machines in hwloc's test suite, which this repository does not hold.
+export NUMAPOD_TOPOLOGIES ?= $(abspath ../shared/topologies)
+
 IMAGE_ARCHIVE := dist/numapod-image.tar
 LAB_TARGETS := demo e2e e2e-full compare
 
@@ -28,6 +31,12 @@ build:
 test:
 	@scripts/need toolchain dbus-daemon
 	$(CARGO) test --workspace
+ifneq ($(wildcard $(NUMAPOD_TOPOLOGIES)/*.xml),)
+	$(CARGO) test --workspace --tests -- --ignored recorded_machines
+else
+	@echo "SKIPPED, for want of hwloc's XML files in $(NUMAPOD_TOPOLOGIES): the tests on recorded machines" >&2
+endif
+	@scripts/if-available promtool $(CARGO) test --workspace --lib -- --ignored promtool
 	@scripts/if-available helm scripts/check-chart
 	@scripts/if-available promtool promtool test rules daemonset/tests/alerts.yaml
 

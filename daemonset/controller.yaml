@@ -714,7 +714,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes, resourcequotas, limitranges]
     verbs: [list, watch]
-  - apiGroups: [""]
+  - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
   # To notice another autoscaler on the same pod.

@@ -74,7 +74,10 @@ rules:
   # Listing tells a preemption for a resize from any other.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, list]
+    verbs: [list]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
   # For the numapod.io/Placed condition.
   - apiGroups: [""]
     resources: [pods/status]

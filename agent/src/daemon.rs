@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use numapod_node::{Mode, Node};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::clock::Clock;
@@ -93,7 +92,7 @@ async fn api_client() -> kube::Result<kube::Client> {
 }
 
 async fn serve(config: &Config, node_name: Arc<str>, node: Node, hardware: Hardware) -> Result<(), Error> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = numapod_service::shutdown::requested()?;
     let client = api_client().await.map_err(|error| Error::Client(error.into()))?;
     let listeners = publish::bind(config)?;
 
@@ -139,8 +138,7 @@ async fn serve(config: &Config, node_name: Arc<str>, node: Node, hardware: Hardw
         never = poller.run() => match never {},
         () = forward_audits => {}
         result = publish::serve(listeners, handle) => result?,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = shutdown => {}
     }
     tracing::info!("stopping; placed pods keep their CPUs");
     Ok(())

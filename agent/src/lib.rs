@@ -16,4 +16,3 @@ mod sources;
 
 pub use config::{Config, DEFAULT_SOCKET, Paths};
 pub use daemon::{Error, run};
-pub use publish::bind_http;

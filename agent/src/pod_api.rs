@@ -4,14 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference, Pod};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, Client};
 use numapod_node::{PodRef, Severity};
 use numapod_podspec::{CONDITION, PlacedCondition};
+use numapod_service::{events, request};
 use serde_json::json;
 
+const COMPONENT: &str = "numapod";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The scheduler marks its victim first, and records the event after the deletion.
 const PREEMPTION_EVENT_DELAY: Duration = Duration::from_secs(2);
@@ -50,7 +52,7 @@ impl PodApi {
         }
         let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [entry]}}));
         let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace);
-        let params = PatchParams { field_manager: Some("numapod".into()), ..PatchParams::default() };
+        let params = PatchParams { field_manager: Some(COMPONENT.into()), ..PatchParams::default() };
         call("set the condition of", pod, pods.patch_status(&pod.name, &params, &patch)).await.map(drop)
     }
 
@@ -61,28 +63,16 @@ impl PodApi {
         reason: &str,
         message: String,
     ) -> Result<(), Error> {
-        let now = Some(Time(Timestamp::now()));
-        let event = Event {
-            metadata: ObjectMeta { generate_name: Some("numapod-".into()), ..ObjectMeta::default() },
-            involved_object: ObjectReference {
-                api_version: Some("v1".into()),
-                kind: Some("Pod".into()),
-                namespace: Some(pod.namespace.clone()),
-                name: Some(pod.name.clone()),
-                uid: Some(pod.uid.clone()),
-                ..ObjectReference::default()
-            },
-            type_: Some(if severity == Severity::Warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(reason.into()),
-            message: Some(message),
-            source: Some(EventSource { component: Some("numapod".into()), host: Some(self.node_name.to_string()) }),
-            count: Some(1),
-            first_timestamp: now.clone(),
-            last_timestamp: now,
-            ..Event::default()
+        let event = events::Event {
+            regarding: events::pod(&pod.namespace, &pod.name, &pod.uid),
+            related: None,
+            is_warning: severity == Severity::Warning,
+            reason: reason.into(),
+            message,
         };
-        let events = Api::<Event>::namespaced(self.client.clone(), &pod.namespace);
-        call("record an event for", pod, events.create(&PostParams::default(), &event)).await.map(drop)
+        call("record an event for", pod, events::publish(&self.client, COMPONENT, &self.node_name, event))
+            .await
+            .map(drop)
     }
 
     /// Read from the server's latest state, unlike the watch. A list, since the agent may not `get` pods.
@@ -114,11 +104,9 @@ async fn call<T>(
     pod: &PodRef,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<Option<T>, Error> {
-    let cause = match tokio::time::timeout(TIMEOUT, request).await {
-        Ok(Ok(answer)) => return Ok(Some(answer)),
-        Ok(Err(kube::Error::Api(status))) if status.code == 404 => return Ok(None),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("the API server gave no answer in {} s", TIMEOUT.as_secs()),
-    };
-    Err(Error { action, pod: format!("{}/{}", pod.namespace, pod.name), cause })
+    match request::within(TIMEOUT, request).await {
+        Ok(answer) => Ok(Some(answer)),
+        Err(error) if error.code() == Some(404) => Ok(None),
+        Err(error) => Err(Error { action, pod: format!("{}/{}", pod.namespace, pod.name), cause: error.to_string() }),
+    }
 }

@@ -5,8 +5,8 @@
 mod objects;
 
 use std::process::{Child, Command};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use numapod_benches::binary::release_binary;
@@ -72,9 +72,8 @@ fn bench(pods: usize, policies: usize) -> Result<()> {
     let first = intervals() + 1;
     let (before, after) = (queries_after(first), queries_after(first + 10));
 
-    let status = fs::read_to_string(format!("/proc/{}/status", controller.0.id()))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")).context("no VmHWM")?;
-    let peak = peak.trim().parse::<f64>()? / 1024.0;
+    let status = procfs::process::Process::new(controller.0.id().cast_signed())?.status()?;
+    let peak = status.vmhwm.context("the controller has ended")? as f64 / 1024.0;
     let largest = api.list(POLICIES).iter().map(|policy| policy["status"].to_string().len()).max().unwrap_or(0);
     let queries = (after - before) as f64 / 10.0;
     println!("| {pods} | {policies} | {peak:.0} MiB | {queries:.1} | {} KiB |", largest >> 10);

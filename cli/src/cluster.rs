@@ -3,12 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::core::{ListMeta, Request};
 use kube::{Client, Config};
-use serde::Deserialize;
+use numapod_service::{list, request};
 use serde::de::DeserializeOwned;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -16,8 +15,6 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// As kubectl's.
 const PAGE_SIZE: u32 = 500;
-/// Room for ten times the 150,000 pods that Kubernetes supports.
-const MAX_PAGES: u32 = 3000;
 
 /// The flags that choose a cluster; flatten them into a command's arguments.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -80,43 +77,31 @@ impl std::fmt::Display for Refusal {
     }
 }
 
-#[derive(Deserialize)]
-struct Page<T> {
-    metadata: ListMeta,
-    items: Option<Vec<T>>,
-}
-
 impl Cluster {
     /// Awaits one request. `action` completes "cannot ...", as in `list pods`.
     pub(crate) async fn ask<T>(&self, action: &str, request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let error = match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(kube::Error::Api(status))) => anyhow!(Refusal { code: status.code, message: status.message }),
-            Ok(Err(error)) => first_line(anyhow!(error).root_cause()),
-            Err(_) => anyhow!("no answer in {} s", REQUEST_TIMEOUT.as_secs()),
-        };
-        Err(error.context(format!("cannot {action} at {}", self.url)))
+        request::within(REQUEST_TIMEOUT, request).await.map_err(|error| self.failure(action, error))
     }
 
-    /// Hands over every `K` of all namespaces that matches a field selector. Only one page is in memory at a time.
-    /// Each is parsed as `Wire`: `K` itself, or just the fields that are needed.
-    pub(crate) async fn for_each<K, Wire>(&self, fields: Option<&str>, mut visit: impl FnMut(K)) -> Result<()>
+    /// Hands over every `K` of all namespaces that matches a field selector, as [`list::for_each`] does.
+    pub(crate) async fn for_each<K, Wire>(&self, fields: Option<&str>, visit: impl FnMut(K)) -> Result<()>
     where
         K: kube::Resource<DynamicType = ()> + From<Wire>,
         Wire: DeserializeOwned,
     {
-        let action = format!("list {}", K::plural(&()));
-        let collection = Request::new(K::url_path(&(), None));
-        let mut params = ListParams { field_selector: fields.map(str::to_owned), ..ListParams::default() };
-        params.limit = Some(PAGE_SIZE);
-        for _ in 0..MAX_PAGES {
-            let page: Page<Wire> = self.ask(&action, self.client.request(collection.list(&params)?)).await?;
-            page.items.into_iter().flatten().map(K::from).for_each(&mut visit);
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
+        let params = ListParams { field_selector: fields.map(str::to_owned), ..ListParams::default() };
+        let listed = list::for_each(&self.client, params.limit(PAGE_SIZE), REQUEST_TIMEOUT, visit).await;
+        listed.map_err(|error| self.failure(&format!("list {}", K::plural(&())), error))
+    }
+
+    fn failure(&self, action: &str, error: request::Error) -> anyhow::Error {
+        let cause = match error {
+            request::Error::Client(kube::Error::Api(status)) => {
+                anyhow!(Refusal { code: status.code, message: status.message })
             }
-        }
-        bail!("cannot {action} at {}: the list has more than {MAX_PAGES} pages", self.url)
+            request::Error::NoAnswer(limit) => anyhow!("no answer in {} s", limit.as_secs()),
+            other => first_line(anyhow!(other).root_cause()),
+        };
+        cause.context(format!("cannot {action} at {}", self.url))
     }
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use numapod_controller::{Controller, Options, PrometheusOptions};
+use numapod_service::{http, shutdown};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::Verdict;
 use crate::cluster::{ClusterArgs, block_on};
@@ -67,16 +67,10 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
         let controller = Controller::new(options)?;
         let client = args.cluster.connect().await?.client;
         let address = args.metrics_address;
-        let listener = numapod_agent::bind_http(address)
+        let listener = http::bind(address)
             .and_then(TcpListener::from_std)
             .with_context(|| format!("cannot listen on {address}"))?;
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let shutdown = async {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-            }
-        };
+        let shutdown = shutdown::requested()?;
         args.logging.start();
         controller.run(client, listener, shutdown).await;
         Ok(Verdict::Fine)

@@ -78,14 +78,14 @@ pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// Left-aligned columns under a header, as kubectl prints them. Put free text last: that column is not padded.
+/// Left-aligned columns under a header, as kubectl prints them. Put free text last.
 pub(crate) struct Table {
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
     /// A longer cell pushes its own row out of line, and does not widen all the others.
-    const MAX_COLUMN_WIDTH: usize = 72;
+    const MAX_CELL_CHARS: usize = 72;
 
     pub(crate) fn new(header: impl IntoIterator<Item = impl Display>) -> Self {
         Self { rows: vec![header.into_iter().map(printable).collect()] }
@@ -102,15 +102,27 @@ impl Table {
 
 impl Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let width = |column: usize| {
-            let widths = self.rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count());
-            widths.filter(|width| *width <= Self::MAX_COLUMN_WIDTH).max().unwrap_or(0)
-        };
-        let widths: Vec<usize> = (0..self.rows[0].len()).map(width).collect();
-        for (index, row) in self.rows.iter().enumerate() {
-            let line: String = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}  ")).collect();
+        let mut table = comfy_table::Table::new();
+        table.load_style(comfy_table::presets::NOTHING);
+        let mut overflows = Vec::new();
+        for row in &self.rows {
+            let is_short = |cell: &&String| cell.chars().count() <= Self::MAX_CELL_CHARS;
+            let (aligned, overflow) = row.split_at(row.iter().take_while(is_short).count());
+            // A last cell of one character marks where the rest of the row starts.
+            table.add_row(aligned.iter().map(String::as_str).chain(overflow.first().map(|_| "|")));
+            overflows.push(overflow.join("  "));
+        }
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        for (index, (line, overflow)) in table.lines().zip(overflows).enumerate() {
+            let mut line = line.trim_end().to_owned();
+            if !overflow.is_empty() {
+                line.pop();
+                line += overflow.trim_end();
+            }
             let style = if index == 0 { HEADING } else { Style::new() };
-            writeln!(f, "{style}{}{style:#}", line.trim_end())?;
+            writeln!(f, "{style}{line}{style:#}")?;
         }
         Ok(())
     }
@@ -119,4 +131,31 @@ impl Display for Table {
 /// A cell's text, or `-` in place of none.
 pub(crate) fn or_dash(value: impl Display) -> String {
     Some(value.to_string()).filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lines(rows: &[[&str; 3]]) -> Vec<String> {
+        let mut table = Table::new(["POD", "CPUS", "REASON"]);
+        rows.iter().for_each(|row| table.row(row));
+        anstream::adapter::strip_str(&table.to_string()).to_string().lines().map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn columns_line_up_by_their_width_on_a_terminal() {
+        let found = lines(&[["数据库", "2-3", "wide"], ["cafe\u{301}", "4", "combined"], ["db", "5", ""]]);
+        assert_eq!(found, ["POD     CPUS  REASON", "数据库  2-3   wide", "cafe\u{301}    4     combined", "db      5"]);
+    }
+
+    #[test]
+    fn a_long_cell_is_whole_and_moves_only_its_own_row() {
+        let long = "1,".repeat(50_000);
+        let found = lines(&[["a", &long, "many"], ["b", "2", &long], ["c", "3", "few"]]);
+        assert_eq!(
+            found,
+            ["POD  CPUS  REASON", &format!("a    {long}  many"), &format!("b    2     {long}"), "c    3     few"]
+        );
+    }
 }

@@ -6,11 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use numapod_manifest::Input;
 use numapod_topology::{CpuId, CpuSet, Description, Machine, NodeSet, NumaNode};
 
 use crate::Verdict;
 use crate::core_grid::{CoreGrid, ISOLATED, Mark};
-use crate::input::Input;
+use crate::input;
 use crate::output::{self, HEADING, Output, bytes, counted};
 
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub(crate) struct MachineArgs {
 impl MachineArgs {
     pub(crate) fn load(&self) -> Result<Description> {
         if let Some(path) = &self.topology {
-            let Input { name, text } = Input::read(path)?;
+            let Input { name, text } = input::read(path)?;
             Description::from_xml(text).context(name)
         } else if let Some(description) = &self.synthetic {
             Description::synthetic(description).context("--synthetic")

@@ -225,10 +225,6 @@ impl Machine {
         }
     }
 
-    pub fn node_of(&self, cpu: CpuId) -> Option<NodeId> {
-        self.core_of(cpu)?.node
-    }
-
     pub fn nodes_of(&self, cpus: &CpuSet) -> NodeSet {
         self.nodes.iter().filter(|node| !node.cpus.is_disjoint(cpus)).map(|node| node.id).collect()
     }

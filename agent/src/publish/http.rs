@@ -1,32 +1,20 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 //!
-//! The whole cluster can reach this port, so a connection gets one request, a small buffer and a deadline, and only one
-//! scrape is worked on at a time.
+//! The whole cluster can reach this port, so only one scrape is worked on at a time.
 
 use std::fmt::Write;
-
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
-use tokio_stream::wrappers::TcpListenerStream;
 
-use super::{connections, metrics};
+use super::metrics;
 use crate::handle::Handle;
-
-const MAX_CONNECTIONS: usize = 32;
-const MAX_REQUEST_BYTES: usize = 16 * 1024;
-const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 struct Shared {
@@ -40,21 +28,7 @@ pub(super) async fn serve(listener: TcpListener, handle: Handle) {
         .route("/healthz", get(liveness))
         .route("/readyz", get(readiness))
         .with_state(Shared { handle, scrape_turn: Arc::default() });
-    let mut server = http1::Builder::new();
-    server
-        .timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIMEOUT)
-        .keep_alive(false)
-        .max_buf_size(MAX_REQUEST_BYTES);
-    connections::accept(TcpListenerStream::new(listener), MAX_CONNECTIONS, |stream| {
-        let connection = server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
-        async move {
-            if let Ok(Err(error)) = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await {
-                tracing::debug!(%error, "an HTTP connection failed");
-            }
-        }
-    })
-    .await;
+    numapod_service::http::serve(listener, router).await;
 }
 
 async fn scrape(State(Shared { handle, scrape_turn }): State<Shared>) -> Response {
@@ -94,12 +68,12 @@ async fn readiness(State(Shared { handle, .. }): State<Shared>) -> (StatusCode, 
 
 #[cfg(test)]
 mod tests {
-    use std::time::Instant;
+    use std::time::{Duration, Instant};
 
+    use numapod_service::http::MAX_CONNECTIONS;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     use tokio::net::TcpStream;
 
-    use super::*;
     use crate::health::Source;
     use crate::publish::fixtures::{Served, snapshot, soon, starting_snapshot};
 

@@ -1,19 +1,17 @@
 //! Opens the agent's two sockets, apart from serving them, so that a taken port fails the start before a cgroup is
 //! touched.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::net::TcpListener;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::{fs, io};
 
-use nix::errno::Errno;
 use nix::sys::stat::{Mode, fchmod};
+use numapod_service::{connections, http};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::config::Config;
-
-const BACKLOG: i32 = 128;
 
 #[derive(Debug)]
 pub(crate) struct Listeners {
@@ -27,30 +25,9 @@ pub(crate) fn bind(config: &Config) -> io::Result<Listeners> {
         |what: String, error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {what}: {error}"));
     let (address, path) = (config.metrics_address, &config.paths.socket);
     Ok(Listeners {
-        http: bind_http(address).map_err(|error| failed(format!("{address} (metricsAddress)"), error))?,
+        http: http::bind(address).map_err(|error| failed(format!("{address} (metricsAddress)"), error))?,
         grpc: bind_private(path).map_err(|error| failed(format!("{} (paths.socket)", path.display()), error))?,
     })
-}
-
-/// `[::]` takes both families, or IPv4 alone on a kernel without IPv6. The listener does not block.
-pub fn bind_http(address: SocketAddr) -> io::Result<TcpListener> {
-    let lacks_ipv6 = |error: &io::Error| error.raw_os_error() == Some(Errno::EAFNOSUPPORT as i32);
-    match bind_tcp(address) {
-        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && lacks_ipv6(&error) => {
-            bind_tcp((Ipv4Addr::UNSPECIFIED, address.port()).into())
-        }
-        result => result,
-    }
-}
-
-fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        // Whatever `net.ipv6.bindv6only` says.
-        socket.set_only_v6(false)?;
-    }
-    socket.set_reuse_address(true)?;
-    listen(socket, &address.into()).map(Into::into)
 }
 
 fn bind_private(path: &Path) -> io::Result<UnixListener> {
@@ -66,14 +43,7 @@ fn bind_private(path: &Path) -> io::Result<UnixListener> {
     // Linux creates the file with the mode of the unbound socket, so it is never open to others, and the umask, which
     // all threads share, stays as it is.
     fchmod(&socket, Mode::S_IRUSR | Mode::S_IWUSR)?;
-    listen(socket, &SockAddr::unix(path)?).map(Into::into)
-}
-
-fn listen(socket: Socket, address: &SockAddr) -> io::Result<Socket> {
-    socket.bind(address)?;
-    socket.listen(BACKLOG)?;
-    socket.set_nonblocking(true)?;
-    Ok(socket)
+    connections::listen(socket, &SockAddr::unix(path)?).map(Into::into)
 }
 
 #[cfg(test)]

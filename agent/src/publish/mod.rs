@@ -2,7 +2,6 @@
 //!
 //! Everything here reads snapshots through [`Handle`], so no client can stall the task that owns the node or change it.
 
-mod connections;
 #[cfg(test)]
 mod fixtures;
 mod grpc;
@@ -18,7 +17,6 @@ use numapod_podspec::{Capacity, Direction, PendingReason, Resources};
 
 use crate::handle::Handle;
 
-pub use listen::bind_http;
 pub(crate) use listen::{Listeners, bind};
 
 /// Serves until the future is dropped, which also ends every connection. It fails only at the start.

@@ -8,6 +8,8 @@ mod seen_pod;
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
+
 use crate::health::Health;
 use crate::inbox::{Inbox, Message, Urgency};
 
@@ -29,8 +31,10 @@ impl Feed {
 
 /// Waits longer after each of `failures` in a row. The jitter keeps a cluster's agents from returning all at once.
 async fn back_off(failures: u32, longest: Duration) {
-    let wait = FIRST_RETRY.saturating_mul(1 << failures.min(16)).min(longest);
-    tokio::time::sleep(wait.mul_f32(0.5 + fastrand::f32() / 2.0)).await;
+    // The jitter adds up to as much again.
+    let waits = ExponentialBuilder::new().with_min_delay(FIRST_RETRY / 2).with_max_delay(longest / 2).with_jitter();
+    let wait = waits.without_max_times().build().nth(failures.min(16) as usize);
+    tokio::time::sleep(wait.unwrap_or(longest)).await;
 }
 
 /// An error with its causes, which is where transport errors keep what happened.

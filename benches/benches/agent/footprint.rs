@@ -63,9 +63,9 @@ pub(crate) fn bench() -> Result<()> {
     row("Idle CPU, of one core", "%", "0.5", [0, 1].map(|node| (after[node] - before[node]) / elapsed * 100.0));
 
     let memory = |field| both(&|node| Ok(f64::from(node.agent().memory_kib(field)?) / 1024.0));
-    row("Resident", "MiB", "20", memory("VmRSS")?);
-    row("Peak resident", "MiB", "20", memory("VmHWM")?);
-    let [small, large] = memory("RssAnon")?;
+    row("Resident", "MiB", "20", memory(|status| status.vmrss)?);
+    row("Peak resident", "MiB", "20", memory(|status| status.vmhwm)?);
+    let [small, large] = memory(|status| status.rssanon)?;
     println!("| Resident, less mapped files | {small:.2} MiB | {large:.2} MiB | {:.1} | |", large / small);
     Ok(())
 }

@@ -1,27 +1,15 @@
 //! `numapod capacity`: the cluster's capacity, its pending resizes and who could be preempted for them.
-//!
-//! Only this file talks to the cluster or reads the clock. The rest works on an [`Inventory`].
 
-mod budgets;
-mod inventory;
-mod preemption;
-mod priorities;
-mod report;
-mod resizes;
-mod slim_pod;
 mod tables;
+
+use std::fmt;
 
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+use numapod_capacity::{Budgets, Clock, Inventory, Priorities, Report, SlimPod};
 
-use self::budgets::Budgets;
-use self::inventory::Inventory;
-use self::priorities::Priorities;
-use self::report::Report;
-use self::resizes::Clock;
-use self::slim_pod::SlimPod;
 use crate::Verdict;
 use crate::cluster::{self, Cluster, ClusterArgs, Refusal};
 use crate::output::{self, Output};
@@ -49,21 +37,21 @@ fn duration(text: &str) -> Result<SignedDuration> {
 }
 
 pub(crate) fn run(args: Args) -> Result<Verdict> {
-    let inventory = cluster::block_on(async { survey(&args.cluster.connect().await?).await })?;
+    let inventory = cluster::block_on(async { read_inventory(&args.cluster.connect().await?).await })?;
     inventory.warnings().iter().for_each(output::note);
     if args.priorities {
         let audit = Priorities::new(&inventory);
-        args.output.print(&audit, || &audit)?;
+        args.output.print(&audit, || fmt::from_fn(|f| tables::write_priorities(f, &audit)))?;
         Ok(Verdict::finding_if(audit.all_workloads_equal))
     } else {
         let report = Report::new(&inventory, Clock { now: Timestamp::now(), stuck_after: args.stuck_after });
-        args.output.print(&report, || &report)?;
+        args.output.print(&report, || fmt::from_fn(|f| tables::write_report(f, &report)))?;
         Ok(Verdict::finding_if(report.has_finding()))
     }
 }
 
 /// Pods come last, so that each is reduced to a few numbers as it arrives and its labels need not be kept.
-async fn survey(cluster: &Cluster) -> Result<Inventory> {
+async fn read_inventory(cluster: &Cluster) -> Result<Inventory> {
     let mut inventory = Inventory::default();
     cluster.for_each::<_, Node>(None, |node| inventory.add_node(&node)).await?;
     let mut budgets = Budgets::default();

@@ -1,43 +1,40 @@
 //! The reports as text for people.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display, Formatter};
+use std::fmt::{self, Formatter};
 
+use numapod_capacity::{
+    Outcome, Preemption, Priorities, Progress, Report, ResizeReport, Sums, Victim, amount, amounts,
+};
 use numapod_podspec::{PendingReason, Resource, Resources};
 
-use super::preemption::{Outcome, Preemption, Victim};
-use super::priorities::Priorities;
-use super::report::{Report, Sums};
-use super::resizes::{Progress, ResizeReport};
-use crate::output::{HEADING, Table, bytes, counted, or_dash, printable};
+use crate::output::{HEADING, Table, counted, or_dash, printable};
 
-impl Display for Report<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut nodes =
-            Table::new(["NODE", "CPU", "APPLIED", "PENDING", "COMMITTED", "MEMORY", "APPLIED", "PENDING", "COMMITTED"]);
-        for (name, sums) in self.nodes.iter().map(|node| (node.name, &node.sums)).chain([("TOTAL", &self.total)]) {
-            let cells = Resource::ALL.into_iter().flat_map(|resource| sum_cells(sums, resource));
-            nodes.row([name.to_owned()].into_iter().chain(cells));
-        }
-        write!(f, "{nodes}")?;
-
-        let mut unplaced = Table::new(["POD", "NODE", "STATE", "AGE", "REASON"]);
-        for pod in &self.unplaced {
-            let name = format!("{}/{}", pod.namespace, pod.name);
-            unplaced.row([&name, pod.node, pod.state.as_str(), &age(pod.age_seconds), pod.reason]);
-        }
-        if unplaced.is_empty() {
-            writeln!(f, "\nNo pod is waiting or short.")?;
-        } else {
-            write!(f, "\n{HEADING}Waiting and short pods{HEADING:#}\n{unplaced}")?;
-        }
-
-        if self.resizes.is_empty() {
-            return writeln!(f, "No resize is pending.");
-        }
-        writeln!(f, "\n{HEADING}Pending resizes{HEADING:#}")?;
-        self.resizes.iter().try_for_each(|resize| resize.fmt(f))
+pub(super) fn write_report(f: &mut Formatter<'_>, report: &Report<'_>) -> fmt::Result {
+    let mut nodes =
+        Table::new(["NODE", "CPU", "APPLIED", "PENDING", "COMMITTED", "MEMORY", "APPLIED", "PENDING", "COMMITTED"]);
+    for (name, sums) in report.nodes.iter().map(|node| (node.name, &node.sums)).chain([("TOTAL", &report.total)]) {
+        let cells = Resource::ALL.into_iter().flat_map(|resource| sum_cells(sums, resource));
+        nodes.row([name.to_owned()].into_iter().chain(cells));
     }
+    write!(f, "{nodes}")?;
+
+    let mut unplaced = Table::new(["POD", "NODE", "STATE", "AGE", "REASON"]);
+    for pod in &report.unplaced {
+        let name = format!("{}/{}", pod.namespace, pod.name);
+        unplaced.row([&name, pod.node, pod.state.as_str(), &age(pod.age_seconds), pod.reason]);
+    }
+    if unplaced.is_empty() {
+        writeln!(f, "\nNo pod is waiting or short.")?;
+    } else {
+        write!(f, "\n{HEADING}Waiting and short pods{HEADING:#}\n{unplaced}")?;
+    }
+
+    if report.resizes.is_empty() {
+        return writeln!(f, "No resize is pending.");
+    }
+    writeln!(f, "\n{HEADING}Pending resizes{HEADING:#}")?;
+    report.resizes.iter().try_for_each(|resize| write_resize(f, resize))
 }
 
 fn sum_cells(sums: &Sums, resource: Resource) -> [String; 4] {
@@ -50,24 +47,22 @@ fn sum_cells(sums: &Sums, resource: Resource) -> [String; 4] {
     [cell(sums.allocatable), cell(sums.applied), or_dash(pending.join("/")), cell(sums.committed)]
 }
 
-impl Display for ResizeReport<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let state = if self.state == Progress::Stuck { "STUCK" } else { "queued" };
-        let pod = printable(format_args!("{}/{} on {}", self.namespace, self.name, self.node));
-        let age = self.age_seconds.map(|seconds| format!(" for {}", age(Some(seconds)))).unwrap_or_default();
-        writeln!(f, "{pod}: {state}, {}{age}", self.reason.as_str().replace('_', " "))?;
-        let mut line = |label: &str, text: &str| match text {
-            "" => Ok(()),
-            _ => writeln!(f, "  {label:<10}  {}", printable(text)),
-        };
-        line("requests", &change(self.applied, self.desired))?;
-        line("shortfall", &amounts(self.shortfall))?;
-        line("kubelet", self.message)?;
-        line("next step", &self.next_step)?;
-        let Some(Preemption { outcome, victims }) = &self.preemption else { return Ok(()) };
-        line("preemption", explain(*outcome))?;
-        victims.iter().try_for_each(|victim| line("", &victim.to_string()))
-    }
+fn write_resize(f: &mut Formatter<'_>, resize: &ResizeReport<'_>) -> fmt::Result {
+    let state = if resize.state == Progress::Stuck { "STUCK" } else { "queued" };
+    let pod = printable(format_args!("{}/{} on {}", resize.namespace, resize.name, resize.node));
+    let age = resize.age_seconds.map(|seconds| format!(" for {}", age(Some(seconds)))).unwrap_or_default();
+    writeln!(f, "{pod}: {state}, {}{age}", resize.reason.as_str().replace('_', " "))?;
+    let mut line = |label: &str, text: &str| match text {
+        "" => Ok(()),
+        _ => writeln!(f, "  {label:<10}  {}", printable(text)),
+    };
+    line("requests", &change(resize.applied, resize.desired))?;
+    line("shortfall", &amounts(resize.shortfall))?;
+    line("kubelet", resize.message)?;
+    line("next step", &resize.next_step)?;
+    let Some(Preemption { outcome, victims }) = &resize.preemption else { return Ok(()) };
+    line("preemption", explain(*outcome))?;
+    victims.iter().try_for_each(|victim| line("", &describe(victim)))
 }
 
 fn explain(outcome: Outcome) -> &'static str {
@@ -81,63 +76,44 @@ fn explain(outcome: Outcome) -> &'static str {
     }
 }
 
-impl Display for Victim<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{} (priority {}, frees {}", self.namespace, self.name, self.priority, amounts(self.frees))?;
-        match self.budgets.as_deref() {
-            None | Some([]) => write!(f, ")"),
-            Some(names) if self.breaks_budget => write!(f, ", breaks PodDisruptionBudget {})", names.join(", ")),
-            Some(names) => write!(f, ", within PodDisruptionBudget {})", names.join(", ")),
-        }
-    }
+fn describe(victim: &Victim<'_>) -> String {
+    let budgets = match victim.budgets.as_deref() {
+        None | Some([]) => String::new(),
+        Some(names) if victim.breaks_budget => format!(", breaks PodDisruptionBudget {}", names.join(", ")),
+        Some(names) => format!(", within PodDisruptionBudget {}", names.join(", ")),
+    };
+    let Victim { namespace, name, priority, frees, .. } = victim;
+    format!("{namespace}/{name} (priority {priority}, frees {}{budgets})", amounts(*frees))
 }
 
-impl Display for Priorities<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let name = |name: Option<&str>| name.unwrap_or("(no class)").to_owned();
-        let mut table = Table::new(["CLASS", "PRIORITY", "PODS", "WITH PDB", "CPU", "MEMORY", "COULD EVICT"]);
-        for class in &self.classes {
-            let lower = class.could_evict.iter().map(|it| format!("{}: {}", name(it.name), counted(it.pods, "pod")));
-            let lower = lower.collect::<Vec<_>>().join(", ");
-            table.row([
-                name(class.name),
-                class.priority.to_string(),
-                class.pods.to_string(),
-                class.pods_with_budget.map_or("?".into(), |pods| pods.to_string()),
-                amount(Resource::Cpu, class.committed.cpu_millis),
-                amount(Resource::Memory, class.committed.memory_bytes),
-                if class.preempts { or_dash(lower) } else { "- (preemptionPolicy: Never)".into() },
-            ]);
-        }
-        write!(f, "{table}")?;
-        if !self.opted_out_nodes.is_empty() {
-            writeln!(f, "\nPreemption for resizes is disabled on {}.", counted(self.opted_out_nodes.len(), "node"))?;
-        }
-        if self.all_workloads_equal {
-            writeln!(
-                f,
-                "\nWarning: every workload has the same priority, so none can preempt another for a resize.\n\
+pub(super) fn write_priorities(f: &mut Formatter<'_>, audit: &Priorities<'_>) -> fmt::Result {
+    let name = |name: Option<&str>| name.unwrap_or("(no class)").to_owned();
+    let mut table = Table::new(["CLASS", "PRIORITY", "PODS", "WITH PDB", "CPU", "MEMORY", "COULD EVICT"]);
+    for class in &audit.classes {
+        let lower = class.could_evict.iter().map(|it| format!("{}: {}", name(it.name), counted(it.pods, "pod")));
+        let lower = lower.collect::<Vec<_>>().join(", ");
+        table.row([
+            name(class.name),
+            class.priority.to_string(),
+            class.pods.to_string(),
+            class.pods_with_budget.map_or("?".into(), |pods| pods.to_string()),
+            amount(Resource::Cpu, class.committed.cpu_millis),
+            amount(Resource::Memory, class.committed.memory_bytes),
+            if class.preempts { or_dash(lower) } else { "- (preemptionPolicy: Never)".into() },
+        ]);
+    }
+    write!(f, "{table}")?;
+    if !audit.opted_out_nodes.is_empty() {
+        writeln!(f, "\nPreemption for resizes is disabled on {}.", counted(audit.opted_out_nodes.len(), "node"))?;
+    }
+    if audit.all_workloads_equal {
+        writeln!(
+            f,
+            "\nWarning: every workload has the same priority, so none can preempt another for a resize.\n\
                  Give those that must be able to grow a higher PriorityClass."
-            )?;
-        }
-        Ok(())
+        )?;
     }
-}
-
-/// Cores to the millicore, or bytes to one decimal.
-fn amount(resource: Resource, value: u64) -> String {
-    match resource {
-        Resource::Cpu if value.is_multiple_of(1000) => (value / 1000).to_string(),
-        Resource::Cpu => format!("{}.{:03}", value / 1000, value % 1000).trim_end_matches('0').to_owned(),
-        Resource::Memory => bytes(value),
-    }
-}
-
-/// `2 cpu and 1Gi memory`, without what is zero.
-pub(super) fn amounts(resources: Resources) -> String {
-    let present = Resource::ALL.into_iter().filter(|&resource| resources.get(resource) > 0);
-    let parts = present.map(|resource| format!("{} {}", amount(resource, resources.get(resource)), resource.as_str()));
-    parts.collect::<Vec<_>>().join(" and ")
+    Ok(())
 }
 
 fn change(from: Resources, to: Resources) -> String {

@@ -1,13 +1,9 @@
 //! `numapod plan`: what the agent would do with some manifests on a machine.
 //!
-//! Files become objects (`manifest`), objects become steps (`script`), and steps run through `admission` and
+//! Files become the steps of a [`Script`], and those run through `admission` and
 //! the agent's own allocator (`simulation`). All input is read and checked before the first step runs.
 
 mod admission;
-mod document;
-mod locate;
-mod manifest;
-mod script;
 mod simulation;
 
 use std::path::PathBuf;
@@ -15,14 +11,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use numapod_agent::Config;
+use numapod_manifest::Script;
 use numapod_podspec::PodState;
 use numapod_topology::{CpuSet, Machine};
 
-use self::script::Script;
 use self::simulation::{Outcome, Plan, simulate};
 use crate::Verdict;
 use crate::core_map::{CoreMap, MapPod};
-use crate::input::{Input, load_config};
+use crate::input::{self, load_config};
 use crate::output::{self, Output, Table, or_dash};
 use crate::topology::MachineArgs;
 
@@ -75,12 +71,8 @@ fn reserved_cpus(args: &Args, config: &Config, machine: &Machine) -> Result<CpuS
 }
 
 fn read_script(paths: &[PathBuf], config: &Config) -> Result<Script> {
-    let inputs: Vec<Input> = paths.iter().map(|path| Input::read(path)).collect::<Result<_>>()?;
-    let mut objects = Vec::new();
-    for input in &inputs {
-        objects.extend(manifest::read(input)?);
-    }
-    Script::new(&objects, &config.rules())
+    let inputs: Vec<_> = paths.iter().map(|path| input::read(path)).collect::<Result<_>>()?;
+    Script::read(&inputs, &config.rules())
 }
 
 fn for_people(plan: &Plan, machine: &Machine) -> String {

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use numapod_manifest::{Action, PodName, Spec};
 use numapod_planner::{Allocator, Change, Rank};
 use numapod_podspec::{PodState, PodView};
 use numapod_topology::{CpuSet, Machine};
 use serde::{Serialize, Serializer};
 
 use super::admission::Room;
-use super::script::{Action, PodName, Spec};
 
 /// The result, in its public JSON form.
 #[derive(Serialize)]

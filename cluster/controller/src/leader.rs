@@ -9,16 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::ResourceExt;
-use kube::api::{Api, ListParams};
+use kube::api::ListParams;
 use kube::core::Selector;
+use numapod_service::{list, request};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout};
 
-use crate::cluster::Cluster;
+use crate::context::{Context, Listing};
 use crate::crd::{Mode, PodResizePolicy};
-use crate::metrics::Metrics;
-use crate::prometheus::Prometheus;
 use crate::reconcile::Reconciler;
 
 /// Bounds the load on Prometheus, and the responses that are in memory at once.
@@ -29,21 +28,6 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: u32 = 100;
 /// The first Kubernetes that can resize a pod with `spec.resources`, given its feature gate.
 const POD_LEVEL_RESIZE_MINOR: u32 = 35;
-
-pub(crate) struct Context {
-    pub(crate) client: kube::Client,
-    pub(crate) prometheus: Arc<Prometheus>,
-    pub(crate) metrics: Arc<Metrics>,
-    pub(crate) cluster: Cluster,
-    pub(crate) interval: Duration,
-}
-
-/// What one listing tells every evaluation.
-pub(crate) struct Survey {
-    /// By namespace, the name and selector of each policy in Apply mode.
-    pub(crate) owners: HashMap<String, Vec<(String, Selector)>>,
-    pub(crate) resizes_budgets: bool,
-}
 
 pub(crate) async fn lead(context: Context) -> Infallible {
     context.cluster.listed().await;
@@ -63,22 +47,23 @@ pub(crate) async fn lead(context: Context) -> Infallible {
             busy.remove(&uid);
             idle.insert(uid, reconciler);
         }
-        let Some((policies, survey)) = attempt(&context, "listing policies", LIST_TIMEOUT, list(&context.client)).await
+        let Some((policies, listing)) =
+            attempt(&context, "listing policies", LIST_TIMEOUT, list(&context.client)).await
         else {
             continue;
         };
         let listed: HashSet<String> = policies.iter().filter_map(ResourceExt::uid).collect();
         idle.retain(|uid, _| listed.contains(uid));
 
-        let survey = Arc::new(survey);
+        let listing = Arc::new(listing);
         for policy in policies {
             let Some(uid) = policy.uid().filter(|uid| busy.insert(uid.clone())) else { continue };
             let mut reconciler = idle.remove(&uid).unwrap_or_else(|| Reconciler::new(context.clone(), &policy));
-            let (context, survey, permits) = (context.clone(), survey.clone(), permits.clone());
+            let (context, listing, permits) = (context.clone(), listing.clone(), permits.clone());
             evaluations.spawn(async move {
                 let _permit = permits.acquire().await;
                 let what = format!("evaluating {}/{}", policy.namespace().unwrap_or_default(), policy.name_any());
-                attempt(&context, &what, EVALUATION_TIMEOUT, reconciler.evaluate(policy, &survey)).await;
+                attempt(&context, &what, EVALUATION_TIMEOUT, reconciler.evaluate(policy, &listing)).await;
                 (uid, reconciler)
             });
         }
@@ -90,11 +75,11 @@ async fn attempt<T>(
     context: &Context,
     what: &str,
     limit: Duration,
-    work: impl Future<Output = kube::Result<T>>,
+    work: impl Future<Output = Result<T, impl Into<request::Error>>>,
 ) -> Option<T> {
-    match timeout(limit, work).await {
+    match timeout(limit, work).await.map(|result| result.map_err(Into::into)) {
         Ok(Ok(value)) => return Some(value),
-        Ok(Err(kube::Error::Api(status))) if status.code == 409 => {
+        Ok(Err(error)) if error.code() == Some(409) => {
             tracing::debug!("{what}: it has changed, and will be read again");
             return None;
         }
@@ -105,18 +90,10 @@ async fn attempt<T>(
     None
 }
 
-async fn list(client: &kube::Client) -> kube::Result<(Vec<PodResizePolicy>, Survey)> {
-    let api = Api::<PodResizePolicy>::all(client.clone());
-    let mut parameters = ListParams::default().limit(PAGE_SIZE);
-    let mut policies = Vec::new();
-    loop {
-        let page = api.list(&parameters).await?;
-        policies.extend(page.items);
-        parameters.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if parameters.continue_token.is_none() {
-            break;
-        }
-    }
+async fn list(client: &kube::Client) -> Result<(Vec<PodResizePolicy>, Listing), request::Error> {
+    let mut policies: Vec<PodResizePolicy> = Vec::new();
+    let params = ListParams::default().limit(PAGE_SIZE);
+    list::for_each::<_, PodResizePolicy>(client, params, LIST_TIMEOUT, |policy| policies.push(policy)).await?;
 
     let mut owners: HashMap<_, Vec<_>> = HashMap::new();
     for policy in policies.iter().filter(|policy| policy.spec.mode == Mode::Apply) {
@@ -126,5 +103,5 @@ async fn list(client: &kube::Client) -> kube::Result<(Vec<PodResizePolicy>, Surv
     // Managed clusters report a minor version such as "34+". Where it cannot be read, the API server's refusal tells.
     let minor = client.apiserver_version().await?.minor.trim_end_matches('+').parse::<u32>().ok();
     let resizes_budgets = minor.is_none_or(|minor| minor >= POD_LEVEL_RESIZE_MINOR);
-    Ok((policies, Survey { owners, resizes_budgets }))
+    Ok((policies, Listing { owners, resizes_budgets }))
 }

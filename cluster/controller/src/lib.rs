@@ -1,14 +1,14 @@
 //! Resizes pods in place from their load, as their `PodResizePolicy` says. It never evicts or deletes a pod.
 //!
 //! `decision` is a pure function from a policy, its pods and their readings to one record a pod. `reconcile` does the
-//! I/O around it, `leader` runs that for every policy, and `lease` lets one replica at a time do so. The records live
+//! I/O around it, `leader` runs that for every policy, and a Lease lets one replica at a time do so. The records live
 //! in the policy's status, and nothing else has to survive a change of leader.
 
 mod cluster;
+mod context;
 mod crd;
 mod decision;
 mod leader;
-mod lease;
 mod metrics;
 mod policy;
 mod prometheus;
@@ -17,36 +17,24 @@ mod readings;
 mod reconcile;
 mod report;
 mod resize;
-mod server;
+mod selected_pod;
 mod status;
-mod subject;
 mod text;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use numapod_service::election::Elector;
+use numapod_service::http;
 use tokio::net::TcpListener;
 
 use crate::cluster::Cluster;
-use crate::leader::Context;
-use crate::lease::Elector;
+use crate::context::Context;
 use crate::metrics::Metrics;
 use crate::prometheus::Prometheus;
-pub use crate::prometheus::PrometheusOptions;
+pub use crate::prometheus::{Error, PrometheusOptions};
 
-const FIELD_MANAGER: &str = "numapod-controller";
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    // The URL is not repeated, since it may hold a password.
-    #[error("the Prometheus URL must be http://HOST[:PORT][/PATH] or the same with https")]
-    PrometheusUrl,
-    #[error("cannot read the Prometheus token in {}", path.display())]
-    PrometheusToken { path: PathBuf, source: std::io::Error },
-    #[error("cannot load {roots} to verify Prometheus: {cause}")]
-    PrometheusRoots { roots: String, cause: String },
-}
+const LEASE: &str = "numapod-controller";
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -74,15 +62,21 @@ impl Controller {
     pub async fn run(self, client: kube::Client, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         let Options { interval, identity, lease_duration, .. } = self.options;
         let metrics = Arc::new(Metrics::default());
-        let mut elector = Elector::new(client.clone(), identity.clone(), lease_duration);
+        let mut elector = Elector::new(client.clone(), LEASE, identity.clone(), lease_duration);
         let terms = async {
             loop {
                 let until = elector.acquire().await;
                 tracing::info!(identity, "leading");
                 metrics.leader.set(1);
                 let (prometheus, cluster) = (self.prometheus.clone(), Cluster::watch(&client));
-                let context =
-                    Context { client: client.clone(), prometheus, metrics: metrics.clone(), cluster, interval };
+                let context = Context {
+                    client: client.clone(),
+                    prometheus,
+                    metrics: metrics.clone(),
+                    cluster,
+                    interval,
+                    identity: identity.clone(),
+                };
                 tokio::select! {
                     () = elector.hold(until) => tracing::warn!(identity, "no longer leading"),
                     never = leader::lead(context) => match never {},
@@ -93,7 +87,7 @@ impl Controller {
         // Only the shutdown ever ends.
         tokio::select! {
             () = terms => {}
-            never = server::serve(listener, metrics.router()) => match never {},
+            () = http::serve(listener, metrics.router()) => {}
             () = shutdown => {}
         }
         elector.release().await;

@@ -46,8 +46,8 @@ pub(crate) struct Policy {
     cpu: Option<Bounds>,
     memory: Option<Bounds>,
     pub(crate) window: SignedDuration,
-    /// The cooldown, and no less than the window: a change is judged for as long as its cause was.
-    pub(crate) probation: SignedDuration,
+    /// No less than the window: a change is judged for as long as its cause was.
+    pub(crate) cooldown: SignedDuration,
     pub(crate) signals: Vec<Signal>,
     pub(crate) guards: Vec<crd::Guard>,
     /// Asked only by a policy that decides memory.
@@ -86,7 +86,7 @@ impl Policy {
             cpu: spec.cpu.as_ref().map(|cpu| bounds(Resource::Cpu, cpu)).transpose()?,
             memory: spec.memory.as_ref().map(|memory| bounds(Resource::Memory, memory)).transpose()?,
             window,
-            probation: duration("cooldown", &spec.cooldown)?.max(window),
+            cooldown: duration("cooldown", &spec.cooldown)?.max(window),
             signals: spec.signals.iter().map(|spec| signal(spec, &scope)).collect::<Result<_, _>>()?,
             guards: spec.guards.iter().map(guard).collect::<Result<_, _>>()?,
             working_set_query: decides_memory.then(|| scope.builtin(Builtin::WorkingSet)),

@@ -10,7 +10,6 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use crate::Error;
 use crate::metrics::Metrics;
 use crate::policy::Policy;
 use crate::promql::without_stale;
@@ -21,6 +20,17 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for 4 KiB of labels on each of a policy's pods.
 const MAX_RESPONSE_MIB: usize = 4;
 const PARALLEL_QUERIES: usize = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    // The URL is not repeated, since it may hold a password.
+    #[error("the Prometheus URL must be http://HOST[:PORT][/PATH] or the same with https")]
+    PrometheusUrl,
+    #[error("cannot read the Prometheus token in {}", path.display())]
+    PrometheusToken { path: PathBuf, source: std::io::Error },
+    #[error("cannot load {roots} to verify Prometheus: {cause}")]
+    PrometheusRoots { roots: String, cause: String },
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct PrometheusOptions {

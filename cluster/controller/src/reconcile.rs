@@ -16,16 +16,16 @@ use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Mirror;
+use crate::context::{Context, FIELD_MANAGER, Listing};
 use crate::crd::{Mode, Outcome, PodResizePolicy, PolicyStatus, Record};
 use crate::decision::{self, Input, Note, Trend, Trends};
-use crate::leader::{Context, Survey};
 use crate::policy::Policy;
 use crate::readings::Readings;
 use crate::report::Reporter;
+use crate::resize;
+use crate::selected_pod::{Part, SelectedPod};
 use crate::status::{self, Finding, Findings};
-use crate::subject::{Part, Subject};
 use crate::text::clip;
-use crate::{FIELD_MANAGER, resize};
 
 /// Each pod has a record in the status, and an API object may not pass 1.5 MiB.
 const MAX_PODS: usize = 1000;
@@ -39,7 +39,7 @@ pub(crate) struct Reconciler {
     context: Arc<Context>,
     namespace: String,
     api: Api<Pod>,
-    pods: Option<(Selector, Mirror<Subject>)>,
+    pods: Option<(Selector, Mirror<SelectedPod>)>,
     /// Judges the changes under way after an edit has made the policy unreadable.
     last_valid: Option<Policy>,
     trends: Trends,
@@ -52,17 +52,17 @@ impl Reconciler {
     pub(crate) fn new(context: Arc<Context>, policy: &PodResizePolicy) -> Self {
         let namespace = policy.namespace().unwrap_or_default();
         let api = Api::namespaced(context.client.clone(), &namespace);
-        let reporter = Reporter::new(context.client.clone(), policy.object_ref(&()), context.metrics.clone());
+        let reporter = Reporter::new(policy.object_ref(&()), context.metrics.clone());
         Self { context, namespace, api, pods: None, last_valid: None, trends: Trends::new(), observed: None, reporter }
     }
 
-    pub(crate) async fn evaluate(&mut self, mut object: PodResizePolicy, survey: &Survey) -> kube::Result<()> {
-        let result = self.evaluate_and_act(&mut object, survey).await;
-        self.reporter.send_events().await;
+    pub(crate) async fn evaluate(&mut self, mut object: PodResizePolicy, listing: &Listing) -> kube::Result<()> {
+        let result = self.evaluate_and_act(&mut object, listing).await;
+        self.reporter.send_events(&self.context.client, &self.context.identity).await;
         result
     }
 
-    async fn evaluate_and_act(&mut self, object: &mut PodResizePolicy, survey: &Survey) -> kube::Result<()> {
+    async fn evaluate_and_act(&mut self, object: &mut PodResizePolicy, listing: &Listing) -> kube::Result<()> {
         let mut halted = None;
         let mut policy = match Policy::read(object) {
             Ok(policy) => self.last_valid.insert(policy).clone(),
@@ -98,8 +98,8 @@ impl Reconciler {
         self.refresh(&mut pods, previous).await?;
 
         self.check_continuity(object.metadata.generation.unwrap_or(0));
-        let rivals = self.rivals(object, survey, &pods);
-        let resizes_budgets = survey.resizes_budgets;
+        let rivals = self.rivals(object, listing, &pods);
+        let resizes_budgets = listing.resizes_budgets;
         let input =
             Input { now: now(), policy: &policy, pods: &pods, readings: &readings, rivals: &rivals, resizes_budgets };
         let decision =
@@ -118,7 +118,7 @@ impl Reconciler {
         &mut self,
         object: &mut PodResizePolicy,
         policy: &Policy,
-        pods: &[Arc<Subject>],
+        pods: &[Arc<SelectedPod>],
         findings: &Findings,
     ) -> kube::Result<()> {
         let mut records = records(object);
@@ -146,11 +146,11 @@ impl Reconciler {
         self.store(object, records, &Findings { halted: Some(finding), ..Findings::default() }, Vec::new()).await
     }
 
-    async fn selected(&mut self, selector: &Selector) -> Vec<Arc<Subject>> {
+    async fn selected(&mut self, selector: &Selector) -> Vec<Arc<SelectedPod>> {
         self.pods.take_if(|(watched, _)| watched != selector);
         let (_, pods) = self.pods.get_or_insert_with(|| {
             let config = watcher::Config::default().labels_from(selector);
-            (selector.clone(), Mirror::watch(self.api.clone(), config, Subject::read))
+            (selector.clone(), Mirror::watch(self.api.clone(), config, SelectedPod::read))
         });
         pods.listed().await;
         // The selector travels as text, where a key with a comma in it would mean something else.
@@ -158,10 +158,10 @@ impl Reconciler {
     }
 
     /// Reads the pods with a change in flight afresh. A watch can lag, and a deadline must not be judged by that.
-    async fn refresh(&self, pods: &mut [Arc<Subject>], previous: &[Record]) -> kube::Result<()> {
+    async fn refresh(&self, pods: &mut [Arc<SelectedPod>], previous: &[Record]) -> kube::Result<()> {
         for record in previous.iter().filter(|it| it.change.as_ref().is_some_and(|it| it.outcome.is_in_flight())) {
             let Some(pod) = pods.iter_mut().find(|pod| pod.facts.uid == record.uid) else { continue };
-            let fresh = self.api.get_opt(&record.name).await?.and_then(Subject::read);
+            let fresh = self.api.get_opt(&record.name).await?.and_then(SelectedPod::read);
             if let Some(fresh) = fresh.filter(|fresh| fresh.facts.uid == record.uid) {
                 *pod = Arc::new(fresh);
             }
@@ -180,14 +180,19 @@ impl Reconciler {
     }
 
     /// A policy that only recommends owns nothing, and so has no rival.
-    fn rivals(&self, object: &PodResizePolicy, survey: &Survey, pods: &[Arc<Subject>]) -> HashMap<String, String> {
+    fn rivals(
+        &self,
+        object: &PodResizePolicy,
+        listing: &Listing,
+        pods: &[Arc<SelectedPod>],
+    ) -> HashMap<String, String> {
         if object.spec.mode == Mode::Recommend {
             return HashMap::new();
         }
         let own_name = object.name_any();
-        let policies = survey.owners.get(&self.namespace).map_or(&[][..], Vec::as_slice);
+        let policies = listing.owners.get(&self.namespace).map_or(&[][..], Vec::as_slice);
         let vpas = self.context.cluster.vpas.in_namespace(&self.namespace);
-        let rival = |pod: &Subject| {
+        let rival = |pod: &SelectedPod| {
             let policy = policies.iter().find(|(name, selector)| *name != own_name && selector.matches(&pod.labels));
             let policy = policy.map(|(name, _)| format!("PodResizePolicy {name}"));
             policy.or_else(|| vpas.iter().find(|vpa| vpa.targets(pod)).map(|vpa| vpa.title.clone()))
@@ -215,7 +220,7 @@ impl Reconciler {
         if old != Some(&status) {
             object.metadata.resource_version = self.write_status(object, &status).await?;
         }
-        self.reporter.tell(object.status.insert(status), notes);
+        self.reporter.record(object.status.insert(status), notes);
         Ok(())
     }
 

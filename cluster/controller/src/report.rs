@@ -3,12 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
-use kube::api::{Api, PostParams};
+use k8s_openapi::api::core::v1::ObjectReference;
+use numapod_service::events::{self, Event};
 
-use crate::FIELD_MANAGER;
+use crate::context::FIELD_MANAGER;
 use crate::crd::{Outcome, PolicyStatus};
 use crate::decision::Note;
 use crate::metrics::{DecisionLabels, Metrics, PolicyName};
@@ -20,22 +18,20 @@ const MAX_EVENTS_AT_ONCE: usize = 20;
 pub(crate) struct Reporter {
     name: PolicyName,
     policy: ObjectReference,
-    events: Api<Event>,
     metrics: Arc<Metrics>,
     series: HashSet<DecisionLabels>,
     unsent: Vec<Note>,
 }
 
 impl Reporter {
-    pub(crate) fn new(client: kube::Client, policy: ObjectReference, metrics: Arc<Metrics>) -> Self {
+    pub(crate) fn new(policy: ObjectReference, metrics: Arc<Metrics>) -> Self {
         let [namespace, name] = [&policy.namespace, &policy.name].map(|text| text.clone().unwrap_or_default());
-        let events = Api::namespaced(client, &namespace);
         let name = PolicyName { namespace, policy: name };
-        Self { name, policy, events, metrics, series: HashSet::new(), unsent: Vec::new() }
+        Self { name, policy, metrics, series: HashSet::new(), unsent: Vec::new() }
     }
 
-    /// Call only once `status` is stored, so that nothing is told twice or in vain.
-    pub(crate) fn tell(&mut self, status: &PolicyStatus, notes: Vec<Note>) {
+    /// Call only once `status` is stored, so that nothing is reported twice or in vain.
+    pub(crate) fn record(&mut self, status: &PolicyStatus, notes: Vec<Note>) {
         self.metrics.show(&self.name, status);
         for note in notes {
             let change = note.change.as_ref();
@@ -62,38 +58,21 @@ impl Reporter {
     }
 
     /// Comes after the resizes, which must not wait for it. An event that fails is dropped.
-    pub(crate) async fn send_events(&mut self) {
+    pub(crate) async fn send_events(&mut self, client: &kube::Client, identity: &str) {
         for note in std::mem::take(&mut self.unsent) {
-            if let Err(error) = self.events.create(&PostParams::default(), &self.event(note)).await {
+            if let Err(error) = events::publish(client, FIELD_MANAGER, identity, self.event(note)).await {
                 return tracing::warn!(%error, "cannot create events");
             }
         }
     }
 
     fn event(&self, note: Note) -> Event {
-        let now = Timestamp::now();
         Event {
-            metadata: ObjectMeta {
-                name: Some(format!("{}.{:x}", note.uid, now.as_nanosecond())),
-                ..ObjectMeta::default()
-            },
-            involved_object: self.policy.clone(),
-            type_: Some(if note.is_warning { "Warning" } else { "Normal" }.to_owned()),
-            reason: Some(note.reason),
-            message: Some(format!("{}: {}", note.pod, note.message)),
-            related: Some(ObjectReference {
-                api_version: Some("v1".to_owned()),
-                kind: Some("Pod".to_owned()),
-                namespace: Some(self.name.namespace.clone()),
-                name: Some(note.pod),
-                uid: Some(note.uid),
-                ..ObjectReference::default()
-            }),
-            source: Some(EventSource { component: Some(FIELD_MANAGER.to_owned()), host: None }),
-            first_timestamp: Some(Time(now)),
-            last_timestamp: Some(Time(now)),
-            count: Some(1),
-            ..Event::default()
+            regarding: self.policy.clone(),
+            related: Some(events::pod(&self.name.namespace, &note.pod, &note.uid)),
+            is_warning: note.is_warning,
+            reason: note.reason,
+            message: format!("{}: {}", note.pod, note.message),
         }
     }
 }

@@ -1,24 +1,34 @@
 //! Sends one change through `pods/resize`: the controller's only write to a pod.
 
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ConstantBuilder};
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{Api, Patch, PatchParams};
 use kube::core::Status;
 use numapod_podspec::ContainerKind;
 use serde_json::{Value, json};
 
-use crate::FIELD_MANAGER;
+use crate::context::FIELD_MANAGER;
 use crate::crd::{Change, Outcome};
 use crate::decision::Answer;
-use crate::subject::{Part, Subject};
+use crate::selected_pod::{Part, SelectedPod};
 
-const ATTEMPTS: usize = 3;
+/// After a conflict, which is mostly the kubelet writing the pod's status.
+const RETRIES: ConstantBuilder = ConstantBuilder::new().with_delay(Duration::from_millis(10)).with_max_times(2);
 
 /// `None` if the pod is no longer as it was decided on, or keeps changing. The next evaluation then looks again.
-pub(crate) async fn send(pods: &Api<Pod>, pod: &Subject, part: Part, change: &Change) -> kube::Result<Option<Answer>> {
+pub(crate) async fn send(
+    pods: &Api<Pod>,
+    pod: &SelectedPod,
+    part: Part,
+    change: &Change,
+) -> kube::Result<Option<Answer>> {
     let name = &pod.facts.name;
     let parameters = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
     let mut version = pod.resource_version.clone();
-    for _ in 0..ATTEMPTS {
+    let mut pauses = RETRIES.build();
+    loop {
         let patch = json!({"metadata": {"resourceVersion": version}, "spec": spec(pod, part, change)});
         match pods.patch_resize(name, &parameters, &Patch::Strategic(patch)).await {
             Ok(resized) => return Ok(Some(Answer::Accepted { generation: resized.metadata.generation.unwrap_or(0) })),
@@ -28,18 +38,19 @@ pub(crate) async fn send(pods: &Api<Pod>, pod: &Subject, part: Part, change: &Ch
             }
             Err(error) => return Err(error),
         }
-        match pods.get_opt(name).await?.and_then(Subject::read) {
+        let Some(pause) = pauses.next() else { return Ok(None) };
+        tokio::time::sleep(pause).await;
+        match pods.get_opt(name).await?.and_then(SelectedPod::read) {
             Some(fresh) if fresh.facts.uid == pod.facts.uid && fresh.facts.desired == pod.facts.desired => {
                 version = fresh.resource_version;
             }
-            _ => break,
+            _ => return Ok(None),
         }
     }
-    Ok(None)
 }
 
 /// Names only what changes, so that the rest stays with its own field manager.
-fn spec(pod: &Subject, part: Part, change: &Change) -> Value {
+fn spec(pod: &SelectedPod, part: Part, change: &Change) -> Value {
     let mut resources = json!({});
     for resource in change.from.differences(change.to) {
         for (list, amount) in [("requests", change.to.request(resource)), ("limits", change.to.limit(resource))] {

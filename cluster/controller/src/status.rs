@@ -4,11 +4,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use crate::crd::{Outcome, PauseReason, PolicyStatus, RESUME_ANNOTATION, Record, State};
-use crate::decision::Note;
+use crate::decision::{NO_POD_LEVEL_RESIZE, Note};
 use crate::text::clip;
-
-pub(crate) const NO_POD_LEVEL_RESIZE: &str = "this cluster cannot resize pods that have spec.resources: that needs \
-    Kubernetes 1.36, or 1.35 with the feature gate InPlacePodLevelResourcesVerticalScaling";
 
 /// A condition's reason and message.
 pub(crate) type Finding = (&'static str, String);

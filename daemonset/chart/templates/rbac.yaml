@@ -23,7 +23,10 @@ rules:
   # Listing tells a preemption for a resize from any other.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create, list]
+    verbs: [list]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
   {{- if ne .Values.mode "audit" }}
   # For the numapod.io/Placed condition.
   - apiGroups: [""]

@@ -105,7 +105,22 @@ fn create(store: &mut Store, request: &Request) -> Result<Value, Refusal> {
     if !request.namespace.is_empty() {
         object["metadata"]["namespace"] = request.namespace.as_str().into();
     }
+    if request.path.starts_with("/apis/events.k8s.io/") {
+        store.write(key, core_event(object.clone()));
+        return Ok(object);
+    }
     Ok(store.write(key, object))
+}
+
+/// Both groups of events share one store. This is an event of `events.k8s.io` as the core group shows it.
+fn core_event(mut event: Value) -> Value {
+    event["apiVersion"] = "v1".into();
+    for (new, core) in
+        [("regarding", "involvedObject"), ("note", "message"), ("reportingController", "reportingComponent")]
+    {
+        event[core] = event.as_object_mut().and_then(|fields| fields.remove(new)).unwrap_or_default();
+    }
+    event
 }
 
 /// The object after an update or patch, which changes only the part that its subresource owns.

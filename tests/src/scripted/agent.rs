@@ -10,6 +10,8 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{Id, WaitPidFlag, waitid};
 use nix::unistd::Pid;
+use procfs::net::TcpState;
+use procfs::process::{FDTarget, Process, Status};
 use serde_json::Value;
 
 use super::{NODE, Node, PATIENCE};
@@ -17,8 +19,6 @@ use crate::lab::Metrics;
 
 /// How much of the log a failed test shows.
 const LOG_LINES: usize = 60;
-/// `TCP_LISTEN`, in `/proc/net/tcp`.
-const LISTENING: &str = "0A";
 
 /// Dropping it kills the process.
 pub struct Agent {
@@ -66,26 +66,23 @@ impl Agent {
         kill(self.pid(), Signal::SIGCONT).expect("the agent is there to resume");
     }
 
-    /// A figure in `/proc/PID/status`, such as `VmRSS`.
-    pub fn memory_kib(&self, field: &str) -> Result<u32> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.pid()))?;
-        let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
-        Ok(line.with_context(|| format!("no {field}"))?.trim_end_matches("kB").trim().parse()?)
+    /// A figure of the process's status, such as `|status| status.vmrss`.
+    pub fn memory_kib(&self, figure: fn(&Status) -> Option<u64>) -> Result<u32> {
+        Ok(figure(&self.process()?.status()?).context("the agent has no memory, so it has ended")?.try_into()?)
+    }
+
+    fn process(&self) -> Result<Process> {
+        Ok(Process::new(self.pid().as_raw())?)
     }
 
     /// The kernel chooses it, so that agents can run side by side.
     fn port(&self) -> Result<u16> {
-        let files = fs::read_dir(format!("/proc/{}/fd", self.pid()))?.flatten();
-        let open: Vec<PathBuf> = files.filter_map(|file| fs::read_link(file.path()).ok()).collect();
-        let table = fs::read_to_string(format!("/proc/{}/net/tcp", self.pid()))?;
-        let port = table.lines().find_map(|line| {
-            let [_, local, _, LISTENING, _, _, _, _, _, inode, ..] = Vec::from_iter(line.split_whitespace())[..] else {
-                return None;
-            };
-            let port = u16::from_str_radix(local.split_once(':')?.1, 16).ok();
-            port.filter(|_| open.contains(&format!("socket:[{inode}]").into()))
-        });
-        port.context("the agent does not listen")
+        let process = self.process()?;
+        let open: Vec<FDTarget> = process.fd()?.flatten().map(|file| file.target).collect();
+        let mut listening = process.tcp()?.into_iter().filter(|socket| socket.state == TcpState::Listen);
+        let own = listening
+            .find(|socket| open.iter().any(|file| matches!(file, FDTarget::Socket(inode) if *inode == socket.inode)));
+        Ok(own.context("the agent does not listen")?.local_address.port())
     }
 
     /// The body of a page, whatever its status.

@@ -76,7 +76,7 @@ fn distances_follow_their_nodes_into_id_order() {
 #[test]
 fn a_core_that_straddles_two_nodes_counts_in_each() {
     let parts = Parts { nodes: vec![node(0, "0"), node(1, "1")], cores: vec![core("0-1")], ..Parts::default() };
-    assert_eq!(Machine::new(parts).unwrap().node_of(CpuId(1)), Some(NodeId(1)));
+    assert_eq!(Machine::new(parts).unwrap().core_of(CpuId(1)).unwrap().node, Some(NodeId(1)));
 }
 
 #[test]

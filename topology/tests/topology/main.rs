@@ -1,8 +1,8 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod bad_input;
-mod hardware;
 mod machine;
+mod recorded_machines;
 mod sets;
 mod sysfs;
 

@@ -17,6 +17,7 @@ use hyper_util::service::TowerToHyperService;
 use numapod_api::v1::agent_server::{self, AgentServer};
 use numapod_node::Snapshot;
 use numapod_podresources_proto::pod_resources_lister_server::{self, PodResourcesListerServer};
+use numapod_service::connections;
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::Status;
@@ -25,7 +26,6 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tonic_reflection::server as reflection;
 
-use super::connections;
 use crate::handle::Handle;
 
 const MAX_CONNECTIONS: usize = 64;

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -216,14 +216,10 @@ fn label_values_are_escaped() {
 }
 
 #[test]
+#[ignore = "needs promtool; `make test` runs it"]
 fn promtool_accepts_the_page() {
     for page in [page_with_an_odd_name(), page_with(starting_snapshot(), &[], Usage::default())] {
-        let mut promtool = match Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn() {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                return eprintln!("skipped: promtool is not installed");
-            }
-            started => started.unwrap(),
-        };
+        let mut promtool = Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
         promtool.stdin.take().unwrap().write_all(page.as_bytes()).unwrap();
         assert!(promtool.wait().unwrap().success());
     }

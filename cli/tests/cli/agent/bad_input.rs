@@ -12,11 +12,11 @@ fn malformed_and_oversized_requests_fail_alone_and_their_memory_does_not_add_up(
         node.runtime.exchange(async |peer| peer.call("CreateContainer", payload).await.unwrap().unwrap_err())
     };
     fail(&mut node, vec![0xff; 9]);
-    let before = node.agent().memory_kib("VmHWM").unwrap();
+    let before = node.agent().memory_kib(|status| status.vmhwm).unwrap();
     for _ in 0..10 {
         fail(&mut node, vec![0; LARGEST_MESSAGE]);
     }
-    let grown = node.agent().memory_kib("VmHWM").unwrap() - before;
+    let grown = node.agent().memory_kib(|status| status.vmhwm).unwrap() - before;
     assert!(grown < 20 << 10, "40 MiB of requests took {grown} KiB");
     assert_eq!(node.run(&guaranteed("db", "2"))["app"].len(), 2);
 }

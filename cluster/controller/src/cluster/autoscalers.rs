@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use numapod_podspec::Resource;
 
-use crate::subject::{Subject, Workload};
+use crate::selected_pod::{SelectedPod, Workload};
 
 pub(crate) struct Autoscaler {
     /// Its kind and name.
@@ -15,7 +15,7 @@ pub(crate) struct Autoscaler {
 }
 
 impl Autoscaler {
-    pub(crate) fn targets(&self, pod: &Subject) -> bool {
+    pub(crate) fn targets(&self, pod: &SelectedPod) -> bool {
         pod.workloads.contains(&self.workload)
     }
 }

@@ -14,7 +14,7 @@ use self::autoscalers::Autoscaler;
 pub(crate) use self::mirror::Mirror;
 use crate::decision::{LimitRange, Quota, Room};
 use crate::policy::Policy;
-use crate::subject::Subject;
+use crate::selected_pod::SelectedPod;
 
 pub(crate) struct Cluster {
     allocatable: Mirror<Resources>,
@@ -45,8 +45,8 @@ impl Cluster {
         self.hpas.listed().await;
     }
 
-    pub(crate) fn room(&self, namespace: &str, pods: &[Arc<Subject>]) -> Room {
-        let allocatable = |pod: &Arc<Subject>| Some((pod.node.clone(), *self.allocatable.get(&pod.node)?));
+    pub(crate) fn room(&self, namespace: &str, pods: &[Arc<SelectedPod>]) -> Room {
+        let allocatable = |pod: &Arc<SelectedPod>| Some((pod.node.clone(), *self.allocatable.get(&pod.node)?));
         Room {
             allocatable: pods.iter().filter_map(allocatable).collect(),
             quotas: self.quotas.in_namespace(namespace).iter().flat_map(|it| it.to_vec()).collect(),
@@ -55,7 +55,7 @@ impl Cluster {
     }
 
     /// A warning, if an HPA follows a resource of these pods that the policy resizes.
-    pub(crate) fn hpa_overlap(&self, namespace: &str, policy: &Policy, pods: &[Arc<Subject>]) -> Option<String> {
+    pub(crate) fn hpa_overlap(&self, namespace: &str, policy: &Policy, pods: &[Arc<SelectedPod>]) -> Option<String> {
         self.hpas.in_namespace(namespace).iter().find_map(|hpa| {
             let resource = hpa.resources.iter().find(|&&resource| policy.decides(resource))?.as_str();
             let warning = || format!("{} scales these pods on {resource} too, so each reacts to the other", hpa.title);

@@ -1,27 +1,27 @@
-//! When a pod may change again, and the change that its wishes come to.
+//! When a pod may change again, and the change that its triggers come to.
 
 use jiff::SignedDuration;
 use numapod_podspec::Resource;
 
-use super::case::Case;
+use super::evaluation::PodEvaluation;
 use super::room::Room;
-use super::trend::{Direction, Wish, breach};
+use super::trend::{Direction, Trigger, breach};
 use crate::crd::{Action, Change, Mode, Outcome, Size, State};
 use crate::readings::Readings;
 
 /// Backoff and damping stop doubling at 64 cooldowns.
 const MAX_DOUBLINGS: u8 = 6;
 
-impl Case<'_> {
-    fn probations(&self, doublings: u8) -> SignedDuration {
-        self.policy.probation.max(SignedDuration::from_secs(1)) * (1_i32 << doublings.min(MAX_DOUBLINGS))
+impl PodEvaluation<'_> {
+    fn cooldowns(&self, doublings: u8) -> SignedDuration {
+        self.policy.cooldown.max(SignedDuration::from_secs(1)) * (1_i32 << doublings.min(MAX_DOUBLINGS))
     }
 
     /// Whether the last change is over, with its cooldown or backoff. If not, the state says so.
     pub(super) fn is_free(&mut self) -> bool {
         let Some(change) = &self.record.change else { return true };
         let wait = match (change.action, change.outcome) {
-            // Probation was the cooldown.
+            // It was verified for a whole cooldown.
             (_, Outcome::Recommended) | (Action::Resize, Outcome::Succeeded) => return true,
             (_, Outcome::Applied) => {
                 if self.record.state == State::Steady {
@@ -29,7 +29,7 @@ impl Case<'_> {
                 }
                 return false;
             }
-            _ => self.probations(self.record.failures.saturating_sub(1)),
+            _ => self.cooldowns(self.record.failures.saturating_sub(1)),
         };
         let until = change.outcome_at.saturating_add(wait).unwrap_or(change.outcome_at);
         if self.now < until && self.record.state == State::Steady {
@@ -39,7 +39,7 @@ impl Case<'_> {
         self.now >= until
     }
 
-    pub(super) fn propose(&mut self, readings: &Readings, wishes: &[Wish], room: &mut Room, places: &mut usize) {
+    pub(super) fn propose(&mut self, readings: &Readings, triggers: &[Trigger], room: &mut Room, places: &mut usize) {
         let recommended = self.record.change.take_if(|change| change.outcome == Outcome::Recommended);
         let breaches: Vec<(&String, String)> = (self.policy.guards.iter())
             .filter_map(|guard| {
@@ -51,14 +51,14 @@ impl Case<'_> {
         let from = self.record.size;
         let (mut to, mut causes, mut blocked) = (from, Vec::new(), None);
         // Memory first: if only one of the two fits, it is the one whose lack kills.
-        for wish in wishes.iter().rev().filter(|wish| wish.direction == Direction::Grow || may_shrink) {
-            match self.target(to, wish, readings, room) {
+        for trigger in triggers.iter().rev().filter(|trigger| trigger.direction == Direction::Grow || may_shrink) {
+            match self.target(to, trigger, readings, room) {
                 Ok(Some(size)) => {
                     to = size;
-                    causes.push(wish.cause.as_str());
+                    causes.push(trigger.cause.as_str());
                 }
                 Ok(None) => {}
-                Err(cause) => blocked = Some(format!("{}: {cause}", wish.resource.as_str())),
+                Err(cause) => blocked = Some(format!("{}: {cause}", trigger.resource.as_str())),
             }
         }
         if to == from {
@@ -94,7 +94,7 @@ impl Case<'_> {
     /// A signal such as queue length does not tell what a smaller size would do to it. So each shrink that had to be
     /// grown back soon doubles the time until the next try.
     fn is_damped(&self) -> bool {
-        let wait = self.probations(self.record.reversals) - self.probations(0);
+        let wait = self.cooldowns(self.record.reversals) - self.cooldowns(0);
         self.record.change.as_ref().is_some_and(|last| self.now.duration_since(last.outcome_at) < wait)
     }
 
@@ -102,7 +102,7 @@ impl Case<'_> {
         let Some(last) = self.record.change.as_ref().filter(|last| last.action == Action::Resize) else { return };
         let mut shrunk = Resource::ALL.into_iter().filter(|&it| last.from.exceeds(&last.to, it)).peekable();
         if last.outcome == Outcome::Succeeded && shrunk.peek().is_some() {
-            let soon = self.now.duration_since(last.outcome_at) <= self.probations(1);
+            let soon = self.now.duration_since(last.outcome_at) <= self.cooldowns(1);
             let reversed = soon && shrunk.any(|resource| to.exceeds(&last.to, resource));
             self.record.reversals = if reversed { self.record.reversals.saturating_add(1) } else { 0 };
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use numapod_podspec::{PodFacts, PodSize, Resource, Resources};
 
-use crate::subject::{Part, Subject};
+use crate::selected_pod::{Part, SelectedPod};
 
 /// The two sums of a resource that a quota can bound.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +43,7 @@ pub(crate) struct Room {
 }
 
 impl Room {
-    pub(super) fn check(&self, pod: &Subject, part: Part, to: &PodSize, resource: Resource) -> Result<(), String> {
+    pub(super) fn check(&self, pod: &SelectedPod, part: Part, to: &PodSize, resource: Resource) -> Result<(), String> {
         let facts = &pod.facts;
         let requests = total(facts, to, resource, Usage::Requests);
         if let Some(allocatable) = self.allocatable.get(&pod.node).map(|it| it.get(resource))

@@ -2,13 +2,13 @@
 
 use numapod_podspec::{PodSize, Qos, Resource, Rules};
 
-use super::case::Case;
+use super::evaluation::PodEvaluation;
 use super::room::Room;
-use super::trend::{Direction, Wish};
+use super::trend::{Direction, Trigger};
 use crate::crd::Size;
 use crate::policy::Bounds;
 use crate::readings::Readings;
-use crate::subject::Part;
+use crate::selected_pod::Part;
 
 const ONE_CPU: u64 = 1000;
 const MEBIBYTE: u64 = 1 << 20;
@@ -20,20 +20,20 @@ struct Roles {
     has_whole_budget: bool,
 }
 
-impl Case<'_> {
-    /// `from` with the wished resource one step on. `None` if it is as far as it should go; an error says what is
+impl PodEvaluation<'_> {
+    /// `from` with the trigger's resource one step on. `None` if it is as far as it should go; an error says what is
     /// in the way.
     pub(super) fn target(
         &self,
         from: Size,
-        wish: &Wish,
+        trigger: &Trigger,
         readings: &Readings,
         room: &Room,
     ) -> Result<Option<Size>, String> {
-        let (facts, resource) = (&self.pod.facts, wish.resource);
+        let (facts, resource) = (&self.pod.facts, trigger.resource);
         let Some(bounds) = self.policy.bounds(resource) else { return Ok(None) };
         let Some(current) = from.request(resource).filter(|&request| request > 0) else {
-            return match wish.direction {
+            return match trigger.direction {
                 Direction::Shrink => Ok(None),
                 Direction::Grow if facts.qos == Qos::BestEffort => {
                     Err("a request would change the pod's QoS class from BestEffort; set one in its template".into())
@@ -46,12 +46,12 @@ impl Case<'_> {
             from.with(resource, Some(request), limit)
         };
         let request = match resource {
-            Resource::Cpu => self.cpu_step(current, wish.direction, bounds, at)?,
-            Resource::Memory => step(current, wish.direction, bounds),
+            Resource::Cpu => self.cpu_step(current, trigger.direction, bounds, at)?,
+            Resource::Memory => step(current, trigger.direction, bounds),
         };
         let Some(request) = request else { return Ok(None) };
-        if wish.direction == Direction::Shrink {
-            let mut floor = wish.floor;
+        if trigger.direction == Direction::Shrink {
+            let mut floor = trigger.floor;
             if resource == Resource::Memory {
                 floor =
                     floor.max(self.memory_floor(readings).ok_or("the working set is unknown; is the agent scraped?")?);

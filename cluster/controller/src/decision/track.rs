@@ -1,14 +1,14 @@
-//! Follows a change from the record to the pod's spec, into force, and through its probation; and undoes it.
+//! Follows a change from the record to the pod's spec, into force, and through its verification; and undoes it.
 
 use jiff::Timestamp;
 use numapod_podspec::{PendingReason, Resource};
 
-use super::case::{Case, Note};
+use super::evaluation::{Note, PodEvaluation};
 use super::trend::breach;
 use crate::crd::{Action, Change, Outcome, PauseReason, Record, Size, State};
 use crate::policy::Policy;
 use crate::readings::Readings;
-use crate::subject::Subject;
+use crate::selected_pod::SelectedPod;
 use crate::text::clip;
 
 /// CPU alone, memory alone, and both: all that one size can lead to by growing.
@@ -27,25 +27,25 @@ pub(crate) enum Answer {
 pub(crate) fn answered(
     now: Timestamp,
     policy: &Policy,
-    pod: &Subject,
+    pod: &SelectedPod,
     record: &mut Record,
     answer: Answer,
 ) -> Vec<Note> {
     let Some(change) = record.change.clone() else { return Vec::new() };
-    let mut case = Case::open(now, policy, pod, Some(record));
+    let mut evaluation = PodEvaluation::open(now, policy, pod, Some(record));
     match answer {
         Answer::Accepted { generation } => {
-            (case.record.generation, case.record.size) = (generation, change.to);
-            case.conclude(Outcome::Sent, "");
+            (evaluation.record.generation, evaluation.record.size) = (generation, change.to);
+            evaluation.conclude(Outcome::Sent, "");
         }
-        Answer::Rejected(outcome, message) => case.fail(&change, outcome, &message),
+        Answer::Rejected(outcome, message) => evaluation.fail(&change, outcome, &message),
     }
     let mut notes = Vec::new();
-    *record = case.close(&mut notes);
+    *record = evaluation.close(&mut notes);
     notes
 }
 
-impl Case<'_> {
+impl PodEvaluation<'_> {
     pub(super) fn track(&mut self, readings: &Readings) {
         let Some(change) = self.record.change.clone().filter(|change| change.outcome.is_open()) else { return };
         let is_resize = change.action == Action::Resize;
@@ -89,7 +89,7 @@ impl Case<'_> {
             self.conclude(Outcome::Succeeded, "");
         } else if change.outcome == Outcome::Sent {
             self.conclude(Outcome::Applied, "");
-        } else if self.now.duration_since(change.outcome_at) >= self.policy.probation && guarded() {
+        } else if self.now.duration_since(change.outcome_at) >= self.policy.cooldown && guarded() {
             self.conclude(Outcome::Succeeded, "");
             self.record.failures = 0;
         }

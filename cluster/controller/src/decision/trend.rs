@@ -1,4 +1,4 @@
-//! Turns readings into wishes: a signal counts once it has been past its threshold at every look for a whole window.
+//! Turns readings into triggers: a signal counts once it has been past its threshold at every look for a whole window.
 
 use jiff::Timestamp;
 use numapod_podspec::Resource;
@@ -34,7 +34,7 @@ pub(crate) struct Trend {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Wish {
+pub(super) struct Trigger {
     pub(super) resource: Resource,
     pub(super) direction: Direction,
     pub(super) cause: String,
@@ -44,7 +44,7 @@ pub(super) struct Wish {
 
 #[derive(Default)]
 pub(super) struct View {
-    pub(super) wishes: Vec<Wish>,
+    pub(super) triggers: Vec<Trigger>,
     /// The first reading that could not be used.
     pub(super) invalid: Option<String>,
 }
@@ -74,7 +74,7 @@ impl Trend {
         }
         self.invalid_since = view.invalid.as_ref().map(|_| self.invalid_since.unwrap_or(now));
         let decidable = Resource::ALL.into_iter().filter(|resource| guarded && !blind.contains(resource));
-        view.wishes = decidable.filter_map(|resource| self.wish(now, policy, resource)).collect();
+        view.triggers = decidable.filter_map(|resource| self.trigger(now, policy, resource)).collect();
         view
     }
 
@@ -87,7 +87,7 @@ impl Trend {
         self.invalid_since.is_some_and(|since| now.duration_since(since) >= policy.invalid_data_timeout)
     }
 
-    fn wish(&self, now: Timestamp, policy: &Policy, resource: Resource) -> Option<Wish> {
+    fn trigger(&self, now: Timestamp, policy: &Policy, resource: Resource) -> Option<Trigger> {
         let signals = || policy.signals.iter().zip(&self.streaks).filter(|(signal, _)| signal.resource == resource);
         let lasting = |direction| {
             let lasts = move |it: &Streak| it.direction == direction && now.duration_since(it.since) >= policy.window;
@@ -105,7 +105,7 @@ impl Trend {
         });
         let causes: Vec<String> = lasting(direction).map(|(signal, streak)| describe(signal, &streak)).collect();
         let cause = format!("{} for {:#}", causes.join(", "), policy.window);
-        Some(Wish { resource, direction, cause, floor: floors.fold(0.0, f64::max) })
+        Some(Trigger { resource, direction, cause, floor: floors.fold(0.0, f64::max) })
     }
 }
 

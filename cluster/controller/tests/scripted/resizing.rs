@@ -23,12 +23,12 @@ fn a_resize_is_sent_tracked_and_told() {
     stage.until_condition("Ready", "True", "");
     stage.idle();
     let events: Vec<_> = stage.api.list("events").iter().map(|it| json!([it["reason"], it["message"]])).collect();
-    let told = json!([
+    let expected = json!([
         ["ResizeDecided", "a: cpu 2 -> 3: queue 500 > 100 for 0s"],
         ["ResizeSent", "a: cpu 2 -> 3"],
         ["ResizeApplied", "a: cpu 2 -> 3"],
     ]);
-    assert_eq!(json!(events), told);
+    assert_eq!(json!(events), expected);
     assert!(
         replica
             .metrics()

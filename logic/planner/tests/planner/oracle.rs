@@ -35,7 +35,12 @@ impl<'a> Oracle<'a> {
             all.iter().enumerate().filter(|(bit, _)| mask >> bit & 1 == 1).map(|(_, &node)| node).collect()
         });
         let is_valid = |span: &Span| {
-            let cpus = || (&self.free & allowed).iter().filter(|&cpu| span.contains(&machine.node_of(cpu))).collect();
+            let cpus = || {
+                (&self.free & allowed)
+                    .iter()
+                    .filter(|&cpu| span.contains(&machine.core_of(cpu).unwrap().node))
+                    .collect()
+            };
             (!demand.single_node || (span.len() == 1 && !span.contains(&None)))
                 && needs.iter().all(|(bytes, room)| span.iter().flatten().map(|node| room[node]).sum::<u64>() >= *bytes)
                 && cpus_suffice(machine, demand, &cpus())
@@ -115,5 +120,10 @@ fn cpus_suffice(machine: &Machine, demand: &Demand, cpus: &CpuSet) -> bool {
 /// The nodes that a placement uses for CPUs or for memory that it had to find room for.
 pub(crate) fn span_of(machine: &Machine, demand: &Demand, placement: &Placement) -> Span {
     let charges = placement.memory.iter().filter(|_| demand.memory_nodes.is_empty());
-    placement.cpus.iter().map(|cpu| machine.node_of(cpu)).chain(charges.map(|charge| Some(charge.node))).collect()
+    placement
+        .cpus
+        .iter()
+        .map(|cpu| machine.core_of(cpu).unwrap().node)
+        .chain(charges.map(|charge| Some(charge.node)))
+        .collect()
 }

@@ -1,7 +1,7 @@
 //! The decision alone, in a world with a stepped clock and a kubelet that does what each test says.
 
-mod cases;
 mod properties;
+mod scenarios;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use super::{Answer, Input, Note, Room, Trends, answered, decide};
 use crate::crd::{Action, Outcome, PauseReason, Record};
 use crate::policy::Policy;
 use crate::readings::{Reading, Readings};
-use crate::subject::{Part, Subject};
+use crate::selected_pod::{Part, SelectedPod};
 
 const TICK: SignedDuration = SignedDuration::from_secs(10);
 const MI: u64 = 1 << 20;
@@ -40,22 +40,22 @@ fn guaranteed(cpu: &str, memory: &str) -> Value {
     json!({"requests": amounts, "limits": amounts})
 }
 
-fn pod_of(name: &str, mut spec: Value) -> Subject {
+fn pod_of(name: &str, mut spec: Value) -> SelectedPod {
     spec["nodeName"] = "node".into();
     let pod = json!({"metadata": {"namespace": "shop", "name": name, "uid": name, "generation": 1}, "spec": spec});
-    let mut pod = Subject::read(serde_json::from_value(pod).unwrap()).unwrap();
+    let mut pod = SelectedPod::read(serde_json::from_value(pod).unwrap()).unwrap();
     pod.facts.containers.iter_mut().for_each(|container| container.running = true);
     pod
 }
 
-fn pod(name: &str, resources: Value) -> Subject {
+fn pod(name: &str, resources: Value) -> SelectedPod {
     pod_of(name, json!({"containers": [{"name": "app", "resources": resources}]}))
 }
 
 struct World {
     now: Timestamp,
     policy: Policy,
-    pods: Vec<Subject>,
+    pods: Vec<SelectedPod>,
     room: Room,
     readings: Readings,
     /// The kubelet's answer to growth. `None` applies it.
@@ -66,7 +66,7 @@ struct World {
 }
 
 impl World {
-    fn new(policy: Policy, pods: Vec<Subject>) -> Self {
+    fn new(policy: Policy, pods: Vec<SelectedPod>) -> Self {
         let (room, readings, records, trends, notes) = Default::default();
         Self { now: Timestamp::UNIX_EPOCH, policy, pods, room, readings, kubelet: None, records, trends, notes }
     }

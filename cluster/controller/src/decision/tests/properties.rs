@@ -97,7 +97,7 @@ proptest! {
                 && let Some(last) = last_writes.insert(pod, change.decided_at)
                 && change.action == Action::Resize
             {
-                prop_assert!(change.decided_at.duration_since(last) >= world.policy.probation, "{change:?}");
+                prop_assert!(change.decided_at.duration_since(last) >= world.policy.cooldown, "{change:?}");
             }
         }
     }

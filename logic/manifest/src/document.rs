@@ -8,9 +8,13 @@ use std::fmt;
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
+use serde_saphyr::DuplicateKeyPolicy;
+
+/// As kubectl does. Helm charts often write a label twice.
+pub(crate) const DUPLICATE_KEYS: DuplicateKeyPolicy = DuplicateKeyPolicy::LastWins;
 
 #[derive(Default)]
-pub(super) struct Document {
+pub(crate) struct Document {
     pub value: Value,
     pub repeated_key: Option<String>,
 }

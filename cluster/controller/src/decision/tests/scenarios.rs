@@ -254,12 +254,14 @@ fn a_deferred_resize_is_withdrawn_backs_off_and_at_last_pauses() {
 
 #[test]
 fn a_pod_that_stays_short_or_in_progress_is_withdrawn() {
-    let short = |pod: &mut Subject| {
+    let short = |pod: &mut SelectedPod| {
+        // A readiness gate keeps the status true, so only the reason tells.
         pod.facts.condition =
-            Some(PlacedCondition { is_true: false, reason: ConditionReason::Short, message: String::new() });
+            Some(PlacedCondition { is_true: true, reason: ConditionReason::Short, message: String::new() });
     };
-    let stuck =
-        |pod: &mut Subject| pod.facts.resize_conditions.in_progress = Some(pending(PendingReason::InProgress, true));
+    let stuck = |pod: &mut SelectedPod| {
+        pod.facts.resize_conditions.in_progress = Some(pending(PendingReason::InProgress, true))
+    };
     for stall in [short, stuck] {
         let mut world = World::with_one_pod(json!({}));
         world.read("queue", HIGH);

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-pub(super) struct SlimPod {
+pub struct SlimPod {
     metadata: Metadata,
     spec: Spec,
     status: Option<PodStatus>,

@@ -17,7 +17,7 @@ pub(crate) struct Workload {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Subject {
+pub(crate) struct SelectedPod {
     pub(crate) facts: PodFacts,
     pub(crate) resource_version: String,
     /// Empty until the pod is scheduled.
@@ -27,7 +27,7 @@ pub(crate) struct Subject {
     pub(crate) resume_token: String,
 }
 
-impl Subject {
+impl SelectedPod {
     /// `None` for a pod that has ended or is ending, and for one that cannot be read.
     pub(crate) fn read(pod: Pod) -> Option<Self> {
         let unreadable =

@@ -1,8 +1,8 @@
 //! Leader election by Lease, with the timing of Kubernetes' own controllers.
 //!
 //! Clocks need not agree: a lease has run out when it has not changed for its duration by this process's own clock,
-//! and the leader gives up sooner than that. A leader that stalls past both is still harmless, since it can neither
-//! record a decision nor resize a pod without the present resource version.
+//! and the leader gives up sooner than that. A leader can still stall past both, so what it writes must name the
+//! resource version that it read.
 
 use std::time::Duration;
 
@@ -12,10 +12,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use kube::api::{Api, PostParams};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-const NAME: &str = "numapod-controller";
-
-pub(crate) struct Elector {
+pub struct Elector {
     leases: Api<Lease>,
+    name: &'static str,
     identity: String,
     duration: Duration,
     /// The lease as last read, and since when it has been so.
@@ -23,8 +22,9 @@ pub(crate) struct Elector {
 }
 
 impl Elector {
-    pub(crate) fn new(client: kube::Client, identity: String, duration: Duration) -> Self {
-        Self { leases: Api::default_namespaced(client), identity, duration, seen: None }
+    /// For the Lease of this name in the client's default namespace. No other replica may have the same `identity`.
+    pub fn new(client: kube::Client, name: &'static str, identity: String, duration: Duration) -> Self {
+        Self { leases: Api::default_namespaced(client), name, identity, duration, seen: None }
     }
 
     fn retry_period(&self) -> Duration {
@@ -36,7 +36,7 @@ impl Elector {
     }
 
     /// Waits to become the leader. Returns the time until which that is certain.
-    pub(crate) async fn acquire(&mut self) -> Instant {
+    pub async fn acquire(&mut self) -> Instant {
         loop {
             let until = Instant::now() + self.renew_deadline();
             match timeout_at(until, self.claim()).await {
@@ -50,7 +50,7 @@ impl Elector {
     }
 
     /// Renews the lease, and returns once it may be someone else's.
-    pub(crate) async fn hold(&mut self, mut until: Instant) {
+    pub async fn hold(&mut self, mut until: Instant) {
         loop {
             let renewal = async {
                 sleep(self.retry_period()).await;
@@ -65,12 +65,12 @@ impl Elector {
     }
 
     /// Lets the next leader start at once. If this fails, it waits for the lease to run out.
-    pub(crate) async fn release(&self) {
+    pub async fn release(&self) {
         let release = async {
-            let mut lease = self.leases.get_opt(NAME).await?.unwrap_or_default();
+            let mut lease = self.leases.get_opt(self.name).await?.unwrap_or_default();
             let spec = lease.spec.get_or_insert_default();
             if spec.holder_identity.take().as_ref() == Some(&self.identity) {
-                self.leases.replace(NAME, &PostParams::default(), &lease).await?;
+                self.leases.replace(self.name, &PostParams::default(), &lease).await?;
             }
             Ok::<_, kube::Error>(())
         };
@@ -81,7 +81,7 @@ impl Elector {
 
     /// Takes or renews the lease, unless another replica holds it.
     async fn claim(&mut self) -> Result<bool, kube::Error> {
-        let found = self.leases.get_opt(NAME).await?;
+        let found = self.leases.get_opt(self.name).await?;
         let old = found.as_ref().and_then(|lease| lease.spec.clone()).unwrap_or_default();
         let since = self.seen.take().filter(|(seen, _)| *seen == old).map_or_else(Instant::now, |(_, since)| since);
         self.seen = Some((old.clone(), since));
@@ -102,9 +102,9 @@ impl Elector {
         }
         let parameters = PostParams::default();
         match found {
-            Some(lease) => self.leases.replace(NAME, &parameters, &Lease { spec: Some(spec), ..lease }).await?,
+            Some(lease) => self.leases.replace(self.name, &parameters, &Lease { spec: Some(spec), ..lease }).await?,
             None => {
-                let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
+                let metadata = ObjectMeta { name: Some(self.name.to_owned()), ..ObjectMeta::default() };
                 self.leases.create(&parameters, &Lease { metadata, spec: Some(spec) }).await?
             }
         };

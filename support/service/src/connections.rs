@@ -1,20 +1,30 @@
-//! The accept loop of both servers, with a bound on open connections.
+//! The accept loop of every server, with a bound on open connections.
 
 use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
 use futures::{Stream, StreamExt};
+use socket2::{SockAddr, Socket};
 use tokio::task::{AbortHandle, JoinSet};
 
+const BACKLOG: i32 = 128;
 /// An accept fails when the process is out of descriptors, and would fail again at once.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
+
+/// The socket does not block.
+pub fn listen(socket: Socket, address: &SockAddr) -> io::Result<Socket> {
+    socket.bind(address)?;
+    socket.listen(BACKLOG)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
+}
 
 /// Runs `serve` on each connection, at most `limit` at a time. Dropping the future ends them all.
 ///
 /// At the limit the oldest connection gives way to the new one. Turning the new one away would let idle clients lock
-/// out the kubelet's liveness probe, and so get the agent killed.
-pub(super) async fn accept<Connection, Served>(
+/// out the kubelet's liveness probe, and so get the process killed.
+pub async fn accept<Connection, Served>(
     mut incoming: impl Stream<Item = io::Result<Connection>> + Unpin,
     limit: usize,
     serve: impl Fn(Connection) -> Served,

@@ -2,12 +2,15 @@
 
 use jiff::Timestamp;
 
-use super::Input;
-use super::trend::{Trend, Wish};
+use super::input::Input;
+use super::trend::{Trend, Trigger};
 use crate::crd::{Action, Change, Mode, Outcome, Pause, PauseReason, RESUME_ANNOTATION, Record, Size, State};
 use crate::policy::Policy;
-use crate::subject::{Part, Subject};
+use crate::selected_pod::{Part, SelectedPod};
 use crate::text::clip;
+
+pub(crate) const NO_POD_LEVEL_RESIZE: &str = "this cluster cannot resize pods that have spec.resources: that needs \
+    Kubernetes 1.36, or 1.35 with the feature gate InPlacePodLevelResourcesVerticalScaling";
 
 /// Something that happened to a pod, for events, metrics and the log.
 #[derive(Clone, Debug)]
@@ -21,10 +24,10 @@ pub(crate) struct Note {
     pub(crate) change: Option<Change>,
 }
 
-pub(super) struct Case<'a> {
+pub(super) struct PodEvaluation<'a> {
     pub(super) now: Timestamp,
     pub(super) policy: &'a Policy,
-    pub(super) pod: &'a Subject,
+    pub(super) pod: &'a SelectedPod,
     /// Meaningless for a pod that `examine` finds not resizable.
     pub(super) part: Part,
     pub(super) record: Record,
@@ -32,8 +35,8 @@ pub(super) struct Case<'a> {
     notes: Vec<Note>,
 }
 
-impl<'a> Case<'a> {
-    pub(super) fn open(now: Timestamp, policy: &'a Policy, pod: &'a Subject, previous: Option<&Record>) -> Self {
+impl<'a> PodEvaluation<'a> {
+    pub(super) fn open(now: Timestamp, policy: &'a Policy, pod: &'a SelectedPod, previous: Option<&Record>) -> Self {
         let facts = &pod.facts;
         let part = Part::find(facts, policy.container.as_deref()).unwrap_or(Part::Budget);
         let record = previous.cloned().unwrap_or_else(|| Record {
@@ -57,7 +60,7 @@ impl<'a> Case<'a> {
     }
 
     /// Follows up what was done before. Returns what the signals ask for, if the pod is free to change.
-    pub(super) fn examine(&mut self, input: Input<'_>, trend: &mut Trend) -> Option<Vec<Wish>> {
+    pub(super) fn examine(&mut self, input: Input<'_>, trend: &mut Trend) -> Option<Vec<Trigger>> {
         if self.pod.facts.generation < self.record.generation {
             // The watch has yet to deliver a change that is already on record.
             return None;
@@ -99,13 +102,13 @@ impl<'a> Case<'a> {
             Some(cause) => self.set(State::InvalidData, cause),
             None => self.set(State::Steady, ""),
         }
-        self.is_free().then_some(view.wishes)
+        self.is_free().then_some(view.triggers)
     }
 
     fn obstacle(&self, input: Input<'_>) -> Option<(State, String)> {
         let facts = &self.pod.facts;
         if !input.resizes_budgets && facts.desired.pod.is_some() {
-            return Some((State::Unsupported, crate::status::NO_POD_LEVEL_RESIZE.into()));
+            return Some((State::Unsupported, NO_POD_LEVEL_RESIZE.into()));
         }
         if let Err(cause) = Part::find(facts, self.policy.container.as_deref()) {
             return Some((State::NotResizable, cause));

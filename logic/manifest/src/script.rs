@@ -7,7 +7,8 @@ use std::rc::Rc;
 use anyhow::Result;
 use numapod_podspec::{Error, Intent, PodFacts, Rules};
 
-use super::manifest::Object;
+use crate::input::Input;
+use crate::object::{self, Object};
 
 /// Over all steps, so that a small file cannot ask for unbounded work.
 const MAX_CONTAINERS: usize = 100_000;
@@ -15,7 +16,7 @@ const MAX_CONTAINERS: usize = 100_000;
 const MAX_NAME_BYTES: usize = 253;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct PodName {
+pub struct PodName {
     pub namespace: String,
     pub name: String,
 }
@@ -33,19 +34,19 @@ impl fmt::Display for PodName {
 }
 
 /// What a pod asks for. Replicas share one.
-pub(super) struct Spec {
+pub struct Spec {
     pub facts: PodFacts,
     pub intent: Intent,
 }
 
-pub(super) enum Action {
+pub enum Action {
     /// An arrival, or a resize if the pod is on the node.
     Apply(Rc<Spec>),
     Leave,
 }
 
 #[derive(Default)]
-pub(super) struct Script {
+pub struct Script {
     pub steps: Vec<(PodName, Action)>,
     pub warnings: Vec<String>,
     /// For each workload name, the kind that had it first. Others add their kind to their pods' names.
@@ -57,7 +58,12 @@ pub(super) struct Script {
 }
 
 impl Script {
-    pub(super) fn new(objects: &[Object<'_>], rules: &Rules) -> Result<Self> {
+    /// Reads and checks every file. An error names the file, the line and the field.
+    pub fn read(inputs: &[Input], rules: &Rules) -> Result<Self> {
+        let mut objects = Vec::new();
+        for input in inputs {
+            objects.extend(object::read(input)?);
+        }
         // A dump of a namespace holds a Deployment, its ReplicaSet and its Pods. Only the last are to run.
         let owners: HashSet<(&str, &str, &str)> = objects
             .iter()
@@ -67,7 +73,7 @@ impl Script {
             })
             .collect();
         let mut script = Self::default();
-        for object in objects {
+        for object in &objects {
             let name = object.pod.metadata.name.as_deref().unwrap_or_default();
             if object.replicas.is_none() || !owners.contains(&(object.kind, namespace_of(object), name)) {
                 script.add(object, rules)?;

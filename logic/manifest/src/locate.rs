@@ -5,11 +5,11 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::Spanned;
 
-use super::manifest::DUPLICATE_KEYS;
+use crate::document::DUPLICATE_KEYS;
 use crate::input::Input;
 
 /// The line of the value at `path` (`containers[0].limits["cpu"]`), or of the nearest value above it that exists.
-pub(super) fn line_of(input: &Input, document: usize, path: &str) -> Option<u64> {
+pub(crate) fn line_of(input: &Input, document: usize, path: &str) -> Option<u64> {
     let documents: Vec<Spanned<Outline>> = input.documents(DUPLICATE_KEYS).ok()?;
     let document = documents.get(document)?;
     let (mut line, mut outline, mut rest) = (document.referenced.line(), &document.value, path);

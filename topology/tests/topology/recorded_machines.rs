@@ -1,20 +1,16 @@
 //! Real machines, from the snapshots in hwloc's test suite. They are not part of this repository.
+//!
+//! `make test` runs these tests if it finds the files.
 
-use std::fs;
-use std::io::{Write, stderr};
-use std::path::Path;
+use std::path::PathBuf;
+use std::{env, fs};
 
 use numapod_topology::{CpuId, Machine, MemoryKind, NodeId, NodeSet};
 
 use crate::cpus;
 
 fn with_machine(name: &str, test: impl FnOnce(Machine)) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/topologies");
-    if !folder.is_dir() {
-        #[expect(clippy::explicit_write, reason = "the test harness hides what `eprintln!` prints")]
-        writeln!(stderr(), "skipped {name}: {} is absent", folder.display()).unwrap();
-        return;
-    }
+    let folder = PathBuf::from(env::var_os("NUMAPOD_TOPOLOGIES").expect("NUMAPOD_TOPOLOGIES names a folder"));
     test(Machine::from_xml(&fs::read_to_string(folder.join(format!("{name}.xml"))).unwrap()).unwrap());
 }
 
@@ -23,6 +19,7 @@ fn node_ids(machine: &Machine) -> String {
 }
 
 #[test]
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
 fn every_machine_has_its_cpus_cores_nodes_and_l3_groups() {
     for (name, expected) in [
         ("32intel64-2p8co2t+8ve", (32, 16, "0-1", 2)),
@@ -46,13 +43,15 @@ fn every_machine_has_its_cpus_cores_nodes_and_l3_groups() {
 }
 
 #[test]
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
 fn ids_are_not_positions_in_the_tree() {
     with_machine("40intel64-2g2n4c+pcilocality", |machine| {
-        assert!(machine.online().iter().all(|cpu| machine.node_of(cpu) == Some(NodeId(cpu.0 % 4))));
+        assert!(machine.online().iter().all(|cpu| machine.core_of(cpu).unwrap().node == Some(NodeId(cpu.0 % 4))));
     });
 }
 
 #[test]
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
 fn an_l3_group_may_span_nodes() {
     with_machine("memorysidecaches", |machine| {
         assert_eq!(machine.nodes_of(&machine.l3_groups()[0]).len(), 2);
@@ -61,6 +60,7 @@ fn an_l3_group_may_span_nodes() {
 }
 
 #[test]
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
 fn distances_come_from_the_firmware() {
     with_machine("128arm-2pa2n8cluster4co", |machine| {
         assert_eq!([0, 1, 2, 3].map(|to| machine.distance(NodeId(1), NodeId(to))), [16, 10, 25, 32]);
@@ -68,6 +68,7 @@ fn distances_come_from_the_firmware() {
 }
 
 #[test]
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
 fn gpu_memory_has_no_cpus() {
     with_machine("nvidiagpunumanodes", |machine| {
         assert_eq!(machine.nodes_of(machine.online()).to_string(), "0,8");
@@ -78,6 +79,7 @@ fn gpu_memory_has_no_cpus() {
 }
 
 #[test]
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
 fn memory_tiers_leave_each_cpu_in_one_node() {
     use MemoryKind::{Dram, Hbm, Nvm};
     with_machine("fakeheteromemtiers", |machine| {
@@ -88,14 +90,19 @@ fn memory_tiers_leave_each_cpu_in_one_node() {
 }
 
 #[test]
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
 fn cpus_may_be_offline_or_in_no_node() {
     with_machine("offline-cpu0-node0", |machine| {
         assert_eq!(machine.online(), &cpus("4-20"));
-        assert_eq!((machine.node_of(CpuId(4)), machine.node_of(CpuId(5))), (None, Some(NodeId(1))));
+        assert_eq!(
+            (machine.core_of(CpuId(4)).unwrap().node, machine.core_of(CpuId(5)).unwrap().node),
+            (None, Some(NodeId(1)))
+        );
     });
 }
 
 #[test]
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
 fn performance_cores_rank_before_efficient_ones() {
     with_machine("20em64t-hybrid-1p6c2t+2ca4co1t", |machine| {
         let cores: Vec<_> = machine.cores().iter().map(|core| (core.cpus.len(), core.kind)).collect();

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::core::{Selector, SelectorExt};
 
-pub(super) struct Budget {
+pub(crate) struct Budget {
     pub name: String,
     pub disruptions_allowed: i32,
     selector: Selector,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct BudgetId(usize);
+pub(crate) struct BudgetId(usize);
 
 /// A namespace's budgets, filed under one label that each requires, so that a pod is not tried against them all.
 #[derive(Default)]
@@ -22,13 +22,13 @@ struct Index {
 }
 
 #[derive(Default)]
-pub(super) struct Budgets {
+pub struct Budgets {
     all: Vec<Budget>,
     by_namespace: BTreeMap<String, Index>,
 }
 
 impl Budgets {
-    pub(super) fn add(&mut self, budget: PodDisruptionBudget) {
+    pub fn add(&mut self, budget: PodDisruptionBudget) {
         let Some(labels) = budget.spec.and_then(|spec| spec.selector) else { return };
         // The scheduler takes an empty or invalid selector to match nothing, though to an eviction empty means all.
         let Some(selector) = Selector::try_from(labels.clone()).ok().filter(|it| !it.selects_all()) else { return };
@@ -44,11 +44,11 @@ impl Budgets {
         self.all.push(Budget { name: budget.metadata.name.unwrap_or_default(), disruptions_allowed, selector });
     }
 
-    pub(super) fn get(&self, id: BudgetId) -> &Budget {
+    pub(crate) fn get(&self, id: BudgetId) -> &Budget {
         &self.all[id.0]
     }
 
-    pub(super) fn covering(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<BudgetId> {
+    pub(crate) fn covering(&self, namespace: &str, labels: &BTreeMap<String, String>) -> Vec<BudgetId> {
         let Some(index) = self.by_namespace.get(namespace) else { return Vec::new() };
         let filed = labels.iter().filter_map(|(key, value)| index.by_label.get(key)?.get(value)).flatten();
         filed.chain(&index.others).copied().filter(|&id| self.get(id).selector.matches(labels)).collect()

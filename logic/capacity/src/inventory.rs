@@ -7,19 +7,18 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 use numapod_podspec::{Capacity, ConditionReason, PendingResize, PodFacts, PodState, Resources};
 
-use super::budgets::{BudgetId, Budgets};
-use crate::output::counted;
+use crate::budgets::{BudgetId, Budgets};
 
 #[derive(Default)]
-pub(super) struct Inventory {
-    pub nodes: BTreeMap<String, Host>,
+pub struct Inventory {
+    pub(crate) nodes: BTreeMap<String, Host>,
     /// `None` when they may not be listed.
     pub budgets: Option<Budgets>,
     left_out: usize,
     first_left_out: Option<String>,
 }
 
-pub(super) struct Host {
+pub(crate) struct Host {
     pub capacity: Capacity,
     pub ready: bool,
     /// Set by `spec.podPreemptionPolicy.disableResizePreemption`.
@@ -28,7 +27,7 @@ pub(super) struct Host {
 }
 
 /// A pod that takes room on a node.
-pub(super) struct Tenant {
+pub(crate) struct Tenant {
     pub namespace: String,
     pub name: String,
     pub class: Class,
@@ -48,27 +47,27 @@ pub(super) struct Tenant {
 
 /// A PriorityClass as pods carry it. They keep these values when the class itself is changed or deleted.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Class {
+pub(crate) struct Class {
     pub priority: i32,
     pub name: Option<String>,
     /// False for `preemptionPolicy: Never`.
     pub preempts: bool,
 }
 
-pub(super) struct Resize {
+pub(crate) struct Resize {
     pub pending: PendingResize,
     pub applied: Resources,
     pub desired: Resources,
 }
 
-pub(super) struct Unplaced {
+pub(crate) struct Unplaced {
     pub state: PodState,
     pub since: Option<Timestamp>,
     pub message: String,
 }
 
 impl Inventory {
-    pub(super) fn add_node(&mut self, node: &Node) {
+    pub fn add_node(&mut self, node: &Node) {
         let capacity = match Capacity::of_node(node) {
             Ok(capacity) => capacity,
             Err(error) => return self.leave_out(format!("node {}: {error}", node.name_any())),
@@ -82,7 +81,7 @@ impl Inventory {
     }
 
     /// Takes an unfinished pod that is bound to a node. Its node and the budgets must have been added.
-    pub(super) fn add_pod(&mut self, pod: &Pod) {
+    pub fn add_pod(&mut self, pod: &Pod) {
         let node = pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default();
         let cause = match (PodFacts::read(pod), self.nodes.get_mut(node)) {
             (Ok(facts), Some(host)) => {
@@ -97,8 +96,8 @@ impl Inventory {
     }
 
     /// What a report from this inventory lacks.
-    pub(super) fn warnings(&self) -> Vec<String> {
-        let count = counted(self.left_out, "object");
+    pub fn warnings(&self) -> Vec<String> {
+        let count = format!("{} {}", self.left_out, if self.left_out == 1 { "object" } else { "objects" });
         let left_out = self.first_left_out.iter().map(|first| format!("{count} left out, first {first}"));
         let no_budgets = "not allowed to list poddisruptionbudgets, so the report does not say which pods they cover";
         left_out.chain(self.budgets.is_none().then(|| no_budgets.to_owned())).collect()
@@ -111,12 +110,12 @@ impl Inventory {
 }
 
 impl Host {
-    pub(super) fn sum(&self, amount: impl Fn(&Tenant) -> Resources) -> Resources {
+    pub(crate) fn sum(&self, amount: impl Fn(&Tenant) -> Resources) -> Resources {
         self.pods.iter().map(amount).fold(Resources::default(), Resources::saturating_add)
     }
 
     /// What a pod that asks for `wanted` lacks beside `others`. Nothing is lacking of what it does not ask for.
-    pub(super) fn shortfall(&self, wanted: Resources, others: Resources) -> Resources {
+    pub(crate) fn shortfall(&self, wanted: Resources, others: Resources) -> Resources {
         wanted.saturating_sub(self.capacity.allocatable.saturating_sub(others))
     }
 }

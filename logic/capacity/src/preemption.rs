@@ -11,12 +11,12 @@ use jiff::Timestamp;
 use numapod_podspec::Resources;
 use serde::Serialize;
 
-use super::budgets::Budgets;
-use super::inventory::{Host, Tenant};
+use crate::budgets::Budgets;
+use crate::inventory::{Host, Tenant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Outcome {
+pub enum Outcome {
     Possible,
     /// The room is there, or other pods are already giving it up.
     NotNeeded,
@@ -28,7 +28,7 @@ pub(super) enum Outcome {
 }
 
 #[derive(Serialize)]
-pub(super) struct Preemption<'a> {
+pub struct Preemption<'a> {
     pub outcome: Outcome,
     /// Empty unless the outcome is `Possible`. The least important comes first.
     pub victims: Vec<Victim<'a>>,
@@ -36,7 +36,7 @@ pub(super) struct Preemption<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Victim<'a> {
+pub struct Victim<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub priority: i32,
@@ -47,12 +47,12 @@ pub(super) struct Victim<'a> {
 }
 
 impl<'a> Preemption<'a> {
-    pub(super) fn without_victims(outcome: Outcome) -> Self {
+    pub(crate) fn without_victims(outcome: Outcome) -> Self {
         Self { outcome, victims: Vec::new() }
     }
 
     /// For a pod of `host` whose resize to `desired` lacks room.
-    pub(super) fn new(host: &'a Host, pod: &Tenant, desired: Resources, budgets: Option<&'a Budgets>) -> Self {
+    pub(crate) fn new(host: &'a Host, pod: &Tenant, desired: Resources, budgets: Option<&'a Budgets>) -> Self {
         if !pod.class.preempts {
             return Self::without_victims(Outcome::PolicyNever);
         }
@@ -92,7 +92,7 @@ impl<'a> Preemption<'a> {
 
 impl Tenant {
     /// Deleting a static pod's mirror frees nothing, and a terminating pod is leaving anyway.
-    pub(super) fn is_evictable(&self) -> bool {
+    pub(crate) fn is_evictable(&self) -> bool {
         !self.is_static && !self.terminating
     }
 }

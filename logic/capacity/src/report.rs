@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use numapod_podspec::{Capacity, Direction, PendingReason, PodState, Resources};
 use serde::Serialize;
 
-use super::inventory::Inventory;
-use super::resizes::{Clock, Progress, ResizeReport};
+use crate::inventory::Inventory;
+use crate::resizes::{Clock, Progress, ResizeReport};
 
 #[derive(Serialize)]
-pub(super) struct Report<'a> {
+pub struct Report<'a> {
     pub nodes: Vec<NodeReport<'a>>,
     pub total: Sums,
     pub unplaced: Vec<UnplacedReport<'a>>,
@@ -20,14 +20,14 @@ pub(super) struct Report<'a> {
 }
 
 #[derive(Serialize)]
-pub(super) struct NodeReport<'a> {
+pub struct NodeReport<'a> {
     pub name: &'a str,
     #[serde(flatten)]
     pub sums: Sums,
 }
 
 #[derive(Serialize)]
-pub(super) struct Sums {
+pub struct Sums {
     pub allocatable: Resources,
     pub applied: Resources,
     pub pending: Pending,
@@ -35,7 +35,7 @@ pub(super) struct Sums {
 }
 
 #[derive(Serialize)]
-pub(super) struct Pending {
+pub struct Pending {
     pub up: BTreeMap<PendingReason, Resources>,
     pub down: BTreeMap<PendingReason, Resources>,
 }
@@ -43,7 +43,7 @@ pub(super) struct Pending {
 /// A waiting or short pod, as the agent's condition describes it.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct UnplacedReport<'a> {
+pub struct UnplacedReport<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub node: &'a str,
@@ -53,7 +53,7 @@ pub(super) struct UnplacedReport<'a> {
 }
 
 impl<'a> Report<'a> {
-    pub(super) fn new(inventory: &'a Inventory, clock: Clock) -> Self {
+    pub fn new(inventory: &'a Inventory, clock: Clock) -> Self {
         let mut total = Capacity::default();
         let (mut nodes, mut unplaced, mut resizes) = (Vec::new(), Vec::new(), Vec::new());
         for (node, host) in &inventory.nodes {
@@ -75,7 +75,7 @@ impl<'a> Report<'a> {
         Self { nodes, total: Sums::from(&total), unplaced, resizes, warnings: inventory.warnings() }
     }
 
-    pub(super) fn has_finding(&self) -> bool {
+    pub fn has_finding(&self) -> bool {
         !self.unplaced.is_empty() || self.resizes.iter().any(|resize| resize.state == Progress::Stuck)
     }
 }

@@ -4,27 +4,27 @@ use jiff::{SignedDuration, Timestamp};
 use numapod_podspec::{PendingReason, Resources};
 use serde::Serialize;
 
-use super::budgets::Budgets;
-use super::inventory::{Host, Resize, Tenant};
-use super::preemption::{Outcome, Preemption};
-use super::tables::amounts;
+use crate::budgets::Budgets;
+use crate::inventory::{Host, Resize, Tenant};
+use crate::preemption::{Outcome, Preemption};
+use crate::text::amounts;
 
 #[derive(Clone, Copy)]
-pub(super) struct Clock {
+pub struct Clock {
     pub now: Timestamp,
     pub stuck_after: SignedDuration,
 }
 
 impl Clock {
     /// Zero when the node's clock is ahead of ours.
-    pub(super) fn age_seconds(self, since: Option<Timestamp>) -> Option<i64> {
+    pub(crate) fn age_seconds(self, since: Option<Timestamp>) -> Option<i64> {
         since.map(|since| self.now.duration_since(since).as_secs().max(0))
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Progress {
+pub enum Progress {
     /// Someone has to act.
     Stuck,
     Queued,
@@ -32,7 +32,7 @@ pub(super) enum Progress {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ResizeReport<'a> {
+pub struct ResizeReport<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
     pub node: &'a str,
@@ -52,7 +52,7 @@ pub(super) struct ResizeReport<'a> {
 
 impl<'a> ResizeReport<'a> {
     /// `None` unless the pod has a pending resize.
-    pub(super) fn new(
+    pub(crate) fn new(
         (node, host): (&'a str, &'a Host),
         pod: &'a Tenant,
         budgets: Option<&'a Budgets>,

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use numapod_podspec::Resources;
 use serde::Serialize;
 
-use super::inventory::{Class, Host, Inventory};
+use crate::inventory::{Class, Host, Inventory};
 
 /// Higher priorities are reserved for Kubernetes' own `system-` classes.
 const HIGHEST_WORKLOAD_PRIORITY: i32 = 1_000_000_000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Priorities<'a> {
+pub struct Priorities<'a> {
     /// Highest first.
     pub classes: Vec<ClassReport<'a>>,
     /// No workload could evict another, so preemption would do nothing for their resizes.
@@ -23,7 +23,7 @@ pub(super) struct Priorities<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct ClassReport<'a> {
+pub struct ClassReport<'a> {
     /// `None` for pods without a class.
     pub name: Option<&'a str>,
     pub priority: i32,
@@ -37,7 +37,7 @@ pub(super) struct ClassReport<'a> {
 
 /// The pods of one class that share a node with a pod that outranks them.
 #[derive(Serialize)]
-pub(super) struct Evictable<'a> {
+pub struct Evictable<'a> {
     pub name: Option<&'a str>,
     pub priority: i32,
     pub pods: usize,
@@ -52,7 +52,7 @@ struct Tally<'a> {
 }
 
 impl<'a> Priorities<'a> {
-    pub(super) fn new(inventory: &'a Inventory) -> Self {
+    pub fn new(inventory: &'a Inventory) -> Self {
         let mut tallies = BTreeMap::new();
         inventory.nodes.values().for_each(|host| count(host, &mut tallies));
         let workloads = || tallies.iter().filter(|(class, _)| class.priority <= HIGHEST_WORKLOAD_PRIORITY);

@@ -9,16 +9,12 @@ use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
-use serde_saphyr::DuplicateKeyPolicy;
 
-use super::document::Document;
-use super::locate::line_of;
+use crate::document::{DUPLICATE_KEYS, Document};
 use crate::input::Input;
+use crate::locate::line_of;
 
 const MAX_REPLICAS: u32 = 10_000;
-
-/// As kubectl does. Helm charts often write a label twice.
-pub(super) const DUPLICATE_KEYS: DuplicateKeyPolicy = DuplicateKeyPolicy::LastWins;
 
 /// The kinds that make pods, with their API groups. Operators reuse these names in groups of their own.
 const KINDS: [(&str, &str); 8] = [
@@ -33,7 +29,7 @@ const KINDS: [(&str, &str); 8] = [
 ];
 
 /// A Pod, or a workload's template with the workload's name and namespace.
-pub(super) struct Object<'a> {
+pub(crate) struct Object<'a> {
     pub kind: &'static str,
     pub pod: Pod,
     /// `None` for a Pod.
@@ -45,7 +41,7 @@ pub(super) struct Object<'a> {
 
 /// A value in a file.
 #[derive(Clone)]
-pub(super) struct Place<'a> {
+pub(crate) struct Place<'a> {
     input: &'a Input,
     document: usize,
     /// Such as `items[2].spec`; empty for the document itself.
@@ -53,12 +49,12 @@ pub(super) struct Place<'a> {
 }
 
 impl Place<'_> {
-    pub(super) fn join(&self, field: &str) -> Self {
+    pub(crate) fn join(&self, field: &str) -> Self {
         let dot = if self.path.is_empty() || field.starts_with('[') { "" } else { "." };
         Self { path: format!("{}{dot}{field}", self.path), ..*self }
     }
 
-    pub(super) fn error(&self, cause: impl fmt::Display) -> anyhow::Error {
+    pub(crate) fn error(&self, cause: impl fmt::Display) -> anyhow::Error {
         let line = line_of(self.input, self.document, &self.path).map(|line| format!("line {line}: "));
         let colon = if self.path.is_empty() { "" } else { ": " };
         anyhow!("{}: {}{}{colon}{cause}", self.input.name, line.unwrap_or_default(), self.path)
@@ -75,7 +71,7 @@ impl Place<'_> {
 }
 
 /// The objects of one file that make pods, in order.
-pub(super) fn read(input: &Input) -> Result<Vec<Object<'_>>> {
+pub(crate) fn read(input: &Input) -> Result<Vec<Object<'_>>> {
     let mut objects = Vec::new();
     for (document, Document { mut value, repeated_key }) in input.documents(DUPLICATE_KEYS)?.into_iter().enumerate() {
         let place = Place { input, document, path: String::new() };
