@@ -30,6 +30,14 @@ pub(super) fn write_report(f: &mut Formatter<'_>, report: &Report<'_>) -> fmt::R
         write!(f, "\n{HEADING}Waiting and short pods{HEADING:#}\n{unplaced}")?;
     }
 
+    let mut lost = Table::new(["POD", "NODE", "REASON"]);
+    for pod in &report.lost_cpus {
+        lost.row([&format!("{}/{}", pod.namespace, pod.name), pod.node, pod.reason]);
+    }
+    if !lost.is_empty() {
+        write!(f, "\n{HEADING}Pods that lost their exclusive CPUs{HEADING:#}\n{lost}")?;
+    }
+
     if report.resizes.is_empty() {
         return writeln!(f, "No resize is pending.");
     }

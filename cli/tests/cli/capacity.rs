@@ -4,6 +4,7 @@ mod cluster;
 mod preemption;
 mod priorities;
 
+use numapod_podspec::PlacedCondition;
 use numapod_tests::api_server::{Refusal, Verb};
 use serde_json::json;
 
@@ -142,6 +143,41 @@ fn a_short_pod_is_a_finding_and_a_near_miss_is_not() {
     cluster.add([Pod::new("db", "1").condition("numapod.io/Placed", "Short")]);
     assert_eq!(cluster.run(&[]).code, 1);
     assert_eq!(column(&cluster.json(&[])["unplaced"], "state"), ["short"]);
+}
+
+#[test]
+fn a_pod_that_lost_its_exclusive_cpus_is_named_and_is_a_finding() {
+    let message = PlacedCondition::lost_cpus("2500m is not whole", false).message;
+    let lost = |name| {
+        let pod = Pod::new(name, "2500m").condition("numapod.io/Placed", "NotEligible");
+        pod.with("status.conditions.0.message", message.as_str())
+    };
+    let cluster = Cluster::with_node("16");
+    cluster.add([lost("leaving").terminating(), Pod::new("freed", "2").condition("numapod.io/Placed", "Released")]);
+    assert_eq!((cluster.run(&[]).code, &cluster.json(&[])["lostCpus"]), (0, &json!([])));
+
+    cluster.add([lost("db"), lost("gated").with("status.conditions.0.status", "True")]);
+    let entry = |name| json!({"namespace": "shop", "name": name, "node": "n1", "reason": message});
+    assert_eq!(cluster.json(&[])["lostCpus"], json!([entry("db"), entry("gated")]));
+    let run = cluster.run(&[]);
+    assert_eq!(run.code, 1);
+    let expected = "
+Pods that lost their exclusive CPUs
+POD         NODE  REASON
+shop/db     n1    It lost its exclusive CPUs: 2500m is not whole
+shop/gated  n1    It lost its exclusive CPUs: 2500m is not whole
+";
+    assert!(run.stdout.contains(expected), "{}", run.stdout);
+}
+
+#[test]
+fn a_gated_pod_is_short_by_its_reason_and_for_an_unknown_time() {
+    let cluster = Cluster::with_node("8");
+    cluster
+        .add([Pod::new("db", "2").condition("numapod.io/Placed", "Short").with("status.conditions.0.status", "True")]);
+    assert_eq!(cluster.run(&[]).code, 1);
+    let pod = &cluster.json(&[])["unplaced"][0];
+    assert_eq!((&pod["state"], &pod["ageSeconds"]), (&json!("short"), &json!(null)));
 }
 
 #[test]

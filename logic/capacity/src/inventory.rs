@@ -43,6 +43,8 @@ pub(crate) struct Tenant {
     pub budgets: Vec<BudgetId>,
     pub resize: Option<Box<Resize>>,
     pub unplaced: Option<Box<Unplaced>>,
+    /// The agent's words, if it had exclusive CPUs and is no longer eligible.
+    pub lost_cpus: Option<Box<str>>,
 }
 
 /// A PriorityClass as pods carry it. They keep these values when the class itself is changed or deleted.
@@ -137,6 +139,7 @@ impl Tenant {
                 desired: facts.requests(&facts.desired),
             })
         });
+        let loss = facts.condition.as_ref().filter(|_| facts.has_lost_cpus() && !facts.terminating);
         Self {
             class,
             started: pod.status.as_ref().and_then(|status| status.start_time.as_ref()).map(|time| time.0),
@@ -148,6 +151,7 @@ impl Tenant {
             budgets,
             resize,
             unplaced: Unplaced::of(&facts).map(Box::new),
+            lost_cpus: loss.map(|condition| condition.message.as_str().into()),
             namespace: facts.namespace,
             name: facts.name,
         }
@@ -162,6 +166,8 @@ impl Unplaced {
             ConditionReason::Short => PodState::Short,
             ConditionReason::Placed | ConditionReason::NotEligible | ConditionReason::Released => return None,
         };
-        Some(Self { state, since: facts.condition_since, message: condition.message.clone() })
+        // A readiness gate keeps the status true, and then the condition's time is when the pod was first placed.
+        let since = facts.condition_since.filter(|_| !condition.is_true);
+        Some(Self { state, since, message: condition.message.clone() })
     }
 }

@@ -10,10 +10,12 @@ use crate::inventory::Inventory;
 use crate::resizes::{Clock, Progress, ResizeReport};
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Report<'a> {
     pub nodes: Vec<NodeReport<'a>>,
     pub total: Sums,
     pub unplaced: Vec<UnplacedReport<'a>>,
+    pub lost_cpus: Vec<LostCpusReport<'a>>,
     /// Stuck ones first, then the oldest.
     pub resizes: Vec<ResizeReport<'a>>,
     warnings: Vec<String>,
@@ -52,10 +54,19 @@ pub struct UnplacedReport<'a> {
     pub reason: &'a str,
 }
 
+/// A pod that had exclusive CPUs and is no longer eligible, as after a resize to a fraction of a CPU.
+#[derive(Serialize)]
+pub struct LostCpusReport<'a> {
+    pub namespace: &'a str,
+    pub name: &'a str,
+    pub node: &'a str,
+    pub reason: &'a str,
+}
+
 impl<'a> Report<'a> {
     pub fn new(inventory: &'a Inventory, clock: Clock) -> Self {
         let mut total = Capacity::default();
-        let (mut nodes, mut unplaced, mut resizes) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut nodes, mut unplaced, mut lost_cpus, mut resizes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (node, host) in &inventory.nodes {
             total.merge(&host.capacity);
             nodes.push(NodeReport { name: node, sums: Sums::from(&host.capacity) });
@@ -69,14 +80,22 @@ impl<'a> Report<'a> {
                     age_seconds: clock.age_seconds(unplaced.since),
                     reason: &unplaced.message,
                 }));
+                lost_cpus.extend(pod.lost_cpus.as_deref().map(|reason| LostCpusReport {
+                    namespace: &pod.namespace,
+                    name: &pod.name,
+                    node,
+                    reason,
+                }));
             }
         }
         resizes.sort_by_key(|resize| (resize.state, Reverse(resize.age_seconds)));
-        Self { nodes, total: Sums::from(&total), unplaced, resizes, warnings: inventory.warnings() }
+        Self { nodes, total: Sums::from(&total), unplaced, lost_cpus, resizes, warnings: inventory.warnings() }
     }
 
     pub fn has_finding(&self) -> bool {
-        !self.unplaced.is_empty() || self.resizes.iter().any(|resize| resize.state == Progress::Stuck)
+        !self.unplaced.is_empty()
+            || !self.lost_cpus.is_empty()
+            || self.resizes.iter().any(|resize| resize.state == Progress::Stuck)
     }
 }
 

@@ -113,7 +113,8 @@ impl Pod {
 
     /// The pod's one condition, set five minutes ago.
     pub(super) fn condition(self, kind: &str, reason: &str) -> Self {
-        let condition = json!({"type": kind, "status": "True", "reason": reason, "message": "the cause"});
+        let status = if kind == "numapod.io/Placed" && reason != "Placed" { "False" } else { "True" };
+        let condition = json!({"type": kind, "status": status, "reason": reason, "message": "the cause"});
         self.with("status.conditions", json!([condition])).pending_for(300)
     }
 
