@@ -678,6 +678,58 @@ spec:
     subresources:
       status: {}
 ---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: numapod-controller
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/version: "0.1.0"
+description: An ordinary priority for numapod's controller, which waits for room and preempts nobody.
+value: 0
+preemptionPolicy: Never
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: numapod-controller
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: controller
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: numapod
+      app.kubernetes.io/instance: "numapod"
+      app.kubernetes.io/component: controller
+  policyTypes: [Ingress]
+  # The kubelet's probes come from the pod's own node, which no policy shuts out.
+  ingress:
+    - ports:
+        - {port: metrics, protocol: TCP}
+      from:
+        - podSelector: {}
+        - namespaceSelector:
+            matchExpressions:
+              - key: kubernetes.io/metadata.name
+                operator: In
+                values:
+                  - monitoring
+                  - prometheus
+                  - observability
+                  - kube-prometheus-stack
+                  - cattle-monitoring-system
+                  - openshift-monitoring
+                  - openshift-user-workload-monitoring
+                  - gmp-system
+                  - gke-gmp-system
+                  - kube-system
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -814,6 +866,7 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      priorityClassName: numapod-controller
       containers:
         - name: controller
           image: "localhost/numapod:0.1.0"

@@ -11,52 +11,8 @@ metadata:
     pod-security.kubernetes.io/warn: privileged
     istio-injection: disabled
 ---
-apiVersion: v1
-kind: ServiceAccount
-metadata:
-  name: numapod
-  namespace: numapod-system
-  labels:
-    app.kubernetes.io/name: numapod
-    app.kubernetes.io/instance: "numapod"
-    app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
----
-apiVersion: v1
-kind: ConfigMap
-metadata:
-  name: numapod
-  namespace: numapod-system
-  labels:
-    app.kubernetes.io/name: numapod
-    app.kubernetes.io/instance: "numapod"
-    app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
-data:
-  config.yaml: |
-    defaults:
-      alignment: best-effort
-      memory: local
-      placement: preferred
-      wholeCores: false
-    isolation: cpuset
-    metricsAddress: '[::]:9847'
-    mode: enforce
-    namespaces:
-      bindMemory: []
-      exclude: []
-      include: []
-    paths:
-      cgroupMount: /host/cgroup
-      nriSocket: /var/run/nri/nri.sock
-      systemBus: /run/dbus/system_bus_socket
-    quota: lift
-    reclaim: true
-    reservedCpus: ""
-    vmRuntimeClasses: []
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
 metadata:
   name: numapod
   labels:
@@ -64,42 +20,10 @@ metadata:
     app.kubernetes.io/instance: "numapod"
     app.kubernetes.io/component: agent
     app.kubernetes.io/version: "0.1.0"
-rules:
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [list, watch]
-  - apiGroups: [""]
-    resources: [nodes]
-    verbs: [list, watch]
-  # Listing tells a preemption for a resize from any other.
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [list]
-  - apiGroups: [events.k8s.io]
-    resources: [events]
-    verbs: [create]
-  # For the numapod.io/Placed condition.
-  - apiGroups: [""]
-    resources: [pods/status]
-    verbs: [patch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: numapod
-  labels:
-    app.kubernetes.io/name: numapod
-    app.kubernetes.io/instance: "numapod"
-    app.kubernetes.io/component: agent
-    app.kubernetes.io/version: "0.1.0"
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: numapod
-subjects:
-  - kind: ServiceAccount
-    name: numapod
-    namespace: numapod-system
+description: numapod's agent is scheduled first, and preempts nobody.
+# The most that a user's class may have. For a pod of a system class the kubelet evicts others, whatever its policy.
+value: 1000000000
+preemptionPolicy: Never
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -134,26 +58,40 @@ spec:
         sidecar.istio.io/inject: "false"
       annotations:
         # The agent reads its configuration once, so a change must replace the pod.
-        checksum/config: e8baaae6e7daf5eda14407df7a590c6d3a05652c7da4f7524e96a6cdd9023274
+        checksum/config: e9b2e0eaa5802ca794b5dd1e938e8b042563a589d1077b45e983e7fc79597d56
         linkerd.io/inject: disabled
     spec:
       serviceAccountName: numapod
       enableServiceLinks: false
+      # Only a removal needs this long, to release the node.
+      terminationGracePeriodSeconds: 60
       nodeSelector:
         kubernetes.io/os: linux
-      priorityClassName: system-node-critical
+      priorityClassName: numapod
       tolerations:
       - operator: Exists
       containers:
         - name: agent
           image: "localhost/numapod:0.1.0"
           imagePullPolicy: IfNotPresent
-          args: [agent, --config=/etc/numapod/config.yaml, --log-level=info]
+          args:
+            - agent
+            - --config=/etc/numapod/config.yaml
+            - --log-level=info
+            - --daemonset=$(POD_NAMESPACE)/numapod
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            - name: POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
           ports:
             - name: metrics
               containerPort: 9847
@@ -176,8 +114,8 @@ spec:
             limits:
               memory: 256Mi
             requests:
-              cpu: 50m
-              memory: 64Mi
+              cpu: "0"
+              memory: "0"
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
             # Root owns the cgroup files and the sockets, so no capability is needed to use them.
@@ -227,6 +165,79 @@ spec:
           hostPath:
             path: /run/numapod
             type: DirectoryOrCreate
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: numapod
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+data:
+  config.yaml: |
+    defaults:
+      alignment: best-effort
+      memory: local
+      placement: preferred
+      wholeCores: false
+    isolation: cpuset
+    metricsAddress: '[::]:9847'
+    mode: enforce
+    namespaces:
+      bindMemory: []
+      exclude: []
+      include: []
+    paths:
+      cgroupMount: /host/cgroup
+      nriSocket: /var/run/nri/nri.sock
+      systemBus: /run/dbus/system_bus_socket
+    quota: lift
+    reclaim: true
+    repair: placed
+    reservedCpus: ""
+    vmRuntimeClasses: []
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: numapod-agent
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: numapod
+      app.kubernetes.io/instance: "numapod"
+      app.kubernetes.io/component: agent
+  policyTypes: [Ingress]
+  # The kubelet's probes come from the pod's own node, which no policy shuts out.
+  ingress:
+    - ports:
+        - {port: metrics, protocol: TCP}
+      from:
+        - podSelector: {}
+        - namespaceSelector:
+            matchExpressions:
+              - key: kubernetes.io/metadata.name
+                operator: In
+                values:
+                  - monitoring
+                  - prometheus
+                  - observability
+                  - kube-prometheus-stack
+                  - cattle-monitoring-system
+                  - openshift-monitoring
+                  - openshift-user-workload-monitoring
+                  - gmp-system
+                  - gke-gmp-system
+                  - kube-system
 ---
 # RBAC can only grant the whole status of every pod. This narrows it to one condition on one node.
 apiVersion: admissionregistration.k8s.io/v1
@@ -291,3 +302,100 @@ metadata:
 spec:
   policyName: numapod
   validationActions: [Deny]
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: numapod
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: numapod
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  # Listing tells a preemption for a resize from any other.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # For the numapod.io/Placed condition.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: numapod
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: numapod
+subjects:
+  - kind: ServiceAccount
+    name: numapod
+    namespace: numapod-system
+---
+# To tell a removal, which releases the node, from every other stop.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: numapod
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [apps]
+    resources: [daemonsets]
+    resourceNames: ["numapod"]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: ["numapod-system"]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: numapod
+  namespace: numapod-system
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: numapod
+subjects:
+  - kind: ServiceAccount
+    name: numapod
+    namespace: numapod-system

@@ -5,21 +5,25 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use numapod_node::{Mode, Node};
-use tokio::sync::{Notify, mpsc, watch};
+use numapod_config::Config;
+use numapod_node::{Mode, Node, Settings};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use crate::clock::Clock;
-use crate::config::Config;
 use crate::effects::Effects;
 use crate::handle::Handle;
 use crate::hardware::Hardware;
 use crate::health::{Health, Source};
+use crate::inbox::Inbox;
 use crate::owner::{Outputs, Owner};
 use crate::pod_api::PodApi;
+use crate::removal::{DaemonSetName, Removal};
 use crate::sources::{Feed, cluster, kubelet, runtime};
 use crate::{inbox, kernel, publish};
+
+const SYSTEMD_CALLS_LIMIT: Duration = Duration::from_secs(2);
 
 /// Why the agent cannot start. Once it has, no fault ends it.
 #[derive(Debug, thiserror::Error)]
@@ -49,9 +53,49 @@ impl Error {
     }
 }
 
-/// Runs the agent until SIGTERM or SIGINT. Stopping undoes nothing, and is safe at any moment, so it waits for nothing.
-pub fn run(config: &Config, node_name: &str) -> Result<(), Error> {
-    let settings = config.settings().ok_or(Error::NoMode)?;
+/// Where in the cluster the agent runs.
+pub struct Identity {
+    pub node_name: String,
+    pub pod_uid: Option<String>,
+    /// Its deletion releases the node.
+    pub daemon_set: Option<DaemonSetName>,
+}
+
+/// Runs the agent until SIGTERM or SIGINT. Stopping undoes nothing, unless numapod is being removed.
+pub fn run(config: &Config, identity: Identity) -> Result<(), Error> {
+    let Identity { node_name, pod_uid, daemon_set } = identity;
+    let settings = config.settings(pod_uid).ok_or(Error::NoMode)?;
+    // An audit writes nothing, even on its way out.
+    let daemon_set = daemon_set.filter(|_| settings.mode != Mode::Audit);
+    let (node, hardware) = take_node(config, settings, &node_name)?;
+    block_on(async {
+        let stop = numapod_service::shutdown::requested()?;
+        let client = api_client().await.map_err(|error| Error::Client(error.into()))?;
+        let listeners = publish::bind(config)?;
+        let (agent, sources) = start(config, node_name.into(), client.clone(), node, hardware)?;
+        let stopped = async {
+            match &daemon_set {
+                Some(name) => Removal { client, name, handle: &agent.handle, inbox: &agent.inbox }.run(stop).await,
+                None => stop.await,
+            }
+        };
+        tokio::select! {
+            () = sources => {}
+            result = publish::serve(listeners, agent.handle.clone()) => result?,
+            () = stopped => {}
+        }
+        if agent.handle.snapshot().mode == Mode::Release {
+            tracing::info!("stopping");
+        } else {
+            tracing::info!("stopping; placed pods keep their CPUs");
+        }
+        agent.finish_systemd_calls().await;
+        Ok(())
+    })
+}
+
+/// Checks the host, and takes the lock that keeps every other agent off it.
+pub(crate) fn take_node(config: &Config, settings: Settings, node_name: &str) -> Result<(Node, Hardware), Error> {
     match kernel::open_tree(&config.paths) {
         Ok(_) | Err(numapod_cgroupv2::Error::NoKubepods(_)) => {}
         Err(error) => return Err(Error::Cgroups(error)),
@@ -60,13 +104,16 @@ pub fn run(config: &Config, node_name: &str) -> Result<(), Error> {
     if let Some(reserved) = config.reserved().filter(|reserved| reserved.is_disjoint(machine.online())) {
         return Err(Error::NoReservedCpu(reserved.to_string()));
     }
-    // Held until the process has ended, since the owner may be in the middle of a write when this returns.
+    // Held until the process has ended, since the owner may be in the middle of a write until then.
     std::mem::forget(lock_node(&config.paths.socket)?);
     let (mode, cpus) = (settings.mode.as_str(), machine.online());
     tracing::info!(version = env!("CARGO_PKG_VERSION"), node = node_name, mode, %cpus, "starting");
+    Ok((Node::new(settings, machine), hardware))
+}
 
+pub(crate) fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(2).enable_all().build()?;
-    let result = runtime.block_on(serve(config, node_name.into(), Node::new(settings, machine), hardware));
+    let result = runtime.block_on(work);
     // The owner times its waits by this runtime, to the last.
     std::mem::forget(runtime);
     result
@@ -91,11 +138,31 @@ async fn api_client() -> kube::Result<kube::Client> {
     config.try_into()
 }
 
-async fn serve(config: &Config, node_name: Arc<str>, node: Node, hardware: Hardware) -> Result<(), Error> {
-    let shutdown = numapod_service::shutdown::requested()?;
-    let client = api_client().await.map_err(|error| Error::Client(error.into()))?;
-    let listeners = publish::bind(config)?;
+/// The ways to an owner that has started.
+pub(crate) struct Running {
+    pub handle: Handle,
+    inbox: Inbox,
+}
 
+impl Running {
+    /// The last step before the process ends. A call that landed after the next agent's start would surprise it.
+    pub(crate) async fn finish_systemd_calls(&self) {
+        // The owner answers an audit only once it has nothing left to write.
+        let (reply, answer) = oneshot::channel();
+        if self.inbox.try_send(inbox::Message::Audit(reply)).is_ok() {
+            let _in_time = tokio::time::timeout(SYSTEMD_CALLS_LIMIT, answer).await;
+        }
+    }
+}
+
+/// Starts the owner. The future runs its sources, and does not end.
+pub(crate) fn start(
+    config: &Config,
+    node_name: Arc<str>,
+    client: kube::Client,
+    node: Node,
+    hardware: Hardware,
+) -> Result<(Running, impl Future<Output = ()>), Error> {
     let (clock, health, refresh) = (Clock::start(), Health::default(), Arc::new(Notify::new()));
     [Source::Api, Source::Nri, Source::PodResources, Source::Cgroups]
         .into_iter()
@@ -123,23 +190,23 @@ async fn serve(config: &Config, node_name: Arc<str>, node: Node, hardware: Hardw
     let poller =
         kubelet::Poller { socket: &config.paths.pod_resources_socket, clock, refresh, answers, feed: feed.clone() };
     let hooks = runtime::Hooks { feed: feed.clone(), enforces: config.mode == Some(Mode::Enforce) };
-    let forward_audits = async {
-        while let Some(reply) = audit_requests.recv().await {
-            let _stopping = inbox.send(inbox::Message::Audit(reply)).await;
-        }
-    };
 
     let owner = Owner::new(node, clock, config.paths.clone(), hardware, feed.clone(), outputs);
     let timers = tokio::runtime::Handle::current();
     std::thread::Builder::new().name("owner".into()).spawn(move || owner.run(messages, &timers))?;
-    tokio::select! {
-        never = cluster::run(client, &node_name, feed) => match never {},
-        never = runtime::run(&config.paths.nri_socket, hooks) => match never {},
-        never = poller.run() => match never {},
-        () = forward_audits => {}
-        result = publish::serve(listeners, handle) => result?,
-        () = shutdown => {}
-    }
-    tracing::info!("stopping; placed pods keep their CPUs");
-    Ok(())
+    let running = Running { handle, inbox: inbox.clone() };
+    let sources = async move {
+        let forward_audits = async {
+            while let Some(reply) = audit_requests.recv().await {
+                let _stopping = inbox.send(inbox::Message::Audit(reply)).await;
+            }
+        };
+        tokio::select! {
+            never = cluster::run(client, &node_name, feed) => match never {},
+            never = runtime::run(&config.paths.nri_socket, hooks) => match never {},
+            never = poller.run() => match never {},
+            () = forward_audits => {}
+        }
+    };
+    Ok((running, sources))
 }

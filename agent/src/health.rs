@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub enum Source {
     Api,
     Nri,
     PodResources,
@@ -13,9 +13,9 @@ pub(crate) enum Source {
 }
 
 impl Source {
-    pub(crate) const ALL: [Self; 5] = [Self::Api, Self::Nri, Self::PodResources, Self::Systemd, Self::Cgroups];
+    pub const ALL: [Self; 5] = [Self::Api, Self::Nri, Self::PodResources, Self::Systemd, Self::Cgroups];
 
-    pub(crate) fn as_str(self) -> &'static str {
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Api => "api",
             Self::Nri => "nri",

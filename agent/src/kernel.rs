@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use numapod_cgroupv2::{CgroupId, CgroupState, Driver, Error, Options, QosClass, Tree, Watcher, WriteError, Writer};
+use numapod_config::Paths;
 use numapod_node::{Event, Probe, Write, WriteOutcome};
 use numapod_topology::read_free_memory;
 
-use crate::config::Paths;
 use crate::health::{Health, Source};
 use crate::inbox::{Inbox, Message};
 use crate::sources::Feed;

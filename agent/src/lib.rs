@@ -1,7 +1,6 @@
 //! The node daemon: sources feed the one thread that owns the node, which carries out effects and publishes snapshots.
 
 mod clock;
-mod config;
 mod daemon;
 mod effects;
 mod handle;
@@ -12,7 +11,12 @@ mod kernel;
 mod owner;
 mod pod_api;
 mod publish;
+mod release;
+mod removal;
 mod sources;
 
-pub use config::{Config, DEFAULT_SOCKET, Paths};
-pub use daemon::{Error, run};
+pub use daemon::{Error, Identity, run};
+pub use health::Source;
+pub use publish::policy_name;
+pub use release::{Release, release};
+pub use removal::{DaemonSetName, NODE_RELEASED};

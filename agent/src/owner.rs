@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use numapod_cgroupv2::{Change, Tree};
+use numapod_config::Paths;
 use numapod_node::{Admission, Event, Node, RuntimeContainer, Snapshot, WriteOutcome};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock::Clock;
-use crate::config::Paths;
 use crate::effects::Effects;
 use crate::hardware::Hardware;
 use crate::health::Source;

@@ -19,7 +19,7 @@ pub(crate) type Client = AgentClient<Channel>;
 #[derive(Debug, clap::Args)]
 pub(crate) struct Socket {
     /// The agent's socket
-    #[arg(long = "socket", value_name = "PATH", default_value = numapod_agent::DEFAULT_SOCKET)]
+    #[arg(long = "socket", value_name = "PATH", default_value = numapod_config::DEFAULT_SOCKET)]
     pub path: PathBuf,
 }
 

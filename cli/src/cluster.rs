@@ -90,7 +90,21 @@ impl Cluster {
         Wire: DeserializeOwned,
     {
         let params = ListParams { field_selector: fields.map(str::to_owned), ..ListParams::default() };
-        let listed = list::for_each(&self.client, params.limit(PAGE_SIZE), REQUEST_TIMEOUT, visit).await;
+        self.for_each_in::<K, Wire>(None, params, visit).await
+    }
+
+    /// The same for one namespace, if it is given, and any selectors.
+    pub(crate) async fn for_each_in<K, Wire>(
+        &self,
+        namespace: Option<&str>,
+        params: ListParams,
+        visit: impl FnMut(K),
+    ) -> Result<()>
+    where
+        K: kube::Resource<DynamicType = ()> + From<Wire>,
+        Wire: DeserializeOwned,
+    {
+        let listed = list::for_each(&self.client, namespace, params.limit(PAGE_SIZE), REQUEST_TIMEOUT, visit).await;
         listed.map_err(|error| self.failure(&format!("list {}", K::plural(&())), error))
     }
 

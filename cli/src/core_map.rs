@@ -7,23 +7,24 @@ use std::fmt::{self, Display};
 
 use anstyle::{AnsiColor, Style};
 use numapod_api::v1;
-use numapod_podspec::PodView;
+use numapod_podspec::{PodState, PodView};
 use numapod_topology::{CpuId, CpuSet, Machine, NodeId};
 
+use crate::answers::{Pod, is_owed_cpus};
 use crate::core_grid::{CoreGrid, ISOLATED, Mark};
-use crate::findings::is_owed_cpus;
 use crate::output::{HEADING, Table, counted, or_dash, printable};
+use crate::word::Word;
 
 const NODE_POOL: Mark = Mark('.', Style::new().dimmed());
 const RESERVED: Mark = Mark::plain('#');
 const COLOURS: [AnsiColor; 5] =
     [AnsiColor::Green, AnsiColor::Cyan, AnsiColor::Magenta, AnsiColor::Yellow, AnsiColor::Blue];
 
-/// A pod on the map. States and roles are text, since a newer agent may know more of them.
+/// A pod on the map.
 pub(crate) struct MapPod {
     /// `NAMESPACE/NAME`.
     name: String,
-    state: String,
+    state: Word<PodState>,
     reason: String,
     cpus: CpuSet,
     pool_cpus: CpuSet,
@@ -41,7 +42,7 @@ impl From<&PodView> for MapPod {
         });
         Self {
             name: format!("{}/{}", pod.namespace, pod.name),
-            state: pod.state.as_str().into(),
+            state: Word::of(pod.state, PodState::as_str),
             reason: pod.reason.clone(),
             cpus: pod.cpus.clone(),
             pool_cpus: pod.pool_cpus.clone(),
@@ -52,20 +53,18 @@ impl From<&PodView> for MapPod {
     }
 }
 
-impl TryFrom<&v1::Pod> for MapPod {
-    type Error = anyhow::Error;
-
-    fn try_from(pod: &v1::Pod) -> anyhow::Result<Self> {
-        Ok(Self {
-            name: format!("{}/{}", pod.namespace, pod.name),
+impl From<&Pod> for MapPod {
+    fn from(pod: &Pod) -> Self {
+        Self {
+            name: pod.name.clone(),
             state: pod.state.clone(),
             reason: pod.reason.clone(),
-            cpus: pod.cpus.parse()?,
-            pool_cpus: pod.pool_cpus.parse()?,
-            mems: pod.mems.clone(),
+            cpus: pod.cpus.clone(),
+            pool_cpus: pod.pool_cpus.clone(),
+            mems: pod.mems.to_string(),
             containers: pod.containers.clone(),
             details: Vec::new(),
-        })
+        }
     }
 }
 
@@ -119,7 +118,7 @@ impl<'a> CoreMap<'a> {
         let mut table = Table::new(["  POD", "STATE", "CPUS", "MEMS", "REASON"]);
         for (pod, letter) in &self.pods {
             let name = format!("{} {}", letter.unwrap_or(' '), pod.name);
-            table.row([name, pod.state.clone(), or_dash(&pod.cpus), or_dash(&pod.mems), pod.reason.clone()]);
+            table.row([name, pod.state.to_string(), or_dash(&pod.cpus), or_dash(&pod.mems), pod.reason.clone()]);
             for container in pod.containers.iter().filter(|_| letter.is_some()) {
                 table.row([format!("    {}", container.name), container.role.clone(), or_dash(&container.cpus)]);
             }
@@ -144,7 +143,7 @@ impl Display for CoreMap<'_> {
             write!(f, "\n{}", self.pod_table())?;
         }
         for (pod, _) in &self.pods {
-            if is_owed_cpus(&pod.state) && !pod.details.is_empty() {
+            if pod.state.known().is_some_and(is_owed_cpus) && !pod.details.is_empty() {
                 writeln!(f, "\n{}", printable(format_args!("{} is {}:", pod.name, pod.state)))?;
                 pod.details.iter().try_for_each(|line| writeln!(f, "  {}", printable(line)))?;
             }

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use numapod_agent::Config;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use numapod_config::Config;
 use numapod_manifest::{Input, MAX_FILE_BYTES, MAX_FILE_MIB};
 use serde_saphyr::DuplicateKeyPolicy;
 
@@ -29,7 +29,10 @@ fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
 /// Reads the agent's configuration. An empty file gives the defaults.
 pub(crate) fn load_config(path: &Path) -> Result<Config> {
     let input = read(path)?;
-    let mut documents = input.documents(DuplicateKeyPolicy::Error)?;
+    let mut documents = input.documents(DuplicateKeyPolicy::Error).map_err(|error| {
+        let key = numapod_config::key_at_fault(&input.text).map(|key| format!(" (key: {key})"));
+        anyhow!("{error}{}", key.unwrap_or_default())
+    })?;
     if documents.len() > 1 {
         bail!("{}: a configuration is one YAML document, and this file has {}", input.name, documents.len());
     }

@@ -4,6 +4,7 @@
 
 mod agent;
 mod agent_client;
+mod answers;
 mod audit;
 mod capacity;
 mod cluster;
@@ -16,10 +17,14 @@ mod explain;
 mod findings;
 mod input;
 mod logging;
+mod object_name;
 mod output;
 mod plan;
+mod release;
 mod status;
 mod topology;
+mod uninstall_hook;
+mod word;
 
 use std::process::ExitCode;
 
@@ -44,12 +49,14 @@ enum Command {
     Agent(agent::Args),
     /// Show this node's core map, its capacity, and anything wrong
     Status(status::Args),
-    /// Compare this node's cgroups with what its pods were promised
+    /// Compare this node's cgroups with what they should hold
     Audit(audit::Args),
     /// Tell why a pod is where it is
     Explain(explain::Args),
     /// Check this node for each prerequisite, and name the fix for any that is missing
     Doctor(doctor::Args),
+    /// Undo all that numapod set on this node, when no agent runs on it
+    Release(release::Args),
     /// Show a machine: its NUMA nodes, L3 groups, cores, memory and distances
     Topology(topology::Args),
     /// Show where the agent would place the pods of some manifests
@@ -60,6 +67,9 @@ enum Command {
     Controller(controller::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
+    /// Delete the agents' DaemonSet and wait until their nodes are released; `helm uninstall` runs this
+    #[command(hide = true)]
+    UninstallHook(uninstall_hook::Args),
 }
 
 /// What a command that ran to its end has found.
@@ -83,11 +93,13 @@ fn run(command: Command) -> Result<Verdict> {
         Command::Audit(args) => audit::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Release(args) => release::run(args),
         Command::Topology(args) => topology::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Capacity(args) => capacity::run(args),
         Command::Controller(args) => controller::run(args),
         Command::Completions(args) => completions::run(args),
+        Command::UninstallHook(args) => uninstall_hook::run(args),
     }
 }
 

@@ -16,6 +16,7 @@ defaults:
   wholeCores: false
   memory: local
 quota: lift
+repair: placed
 reclaim: true
 isolation: cpuset
 metricsAddress: "[::]:9847"
@@ -39,13 +40,15 @@ nodeSelector:
 affinity: {}
 tolerations:
   - operator: Exists
-priorityClassName: system-node-critical
+# Empty means the chart's own class, which preempts nobody. A system- class lets the agent evict pods.
+priorityClassName: ""
 maxUnavailable: 1
+# No requests, so that the agent fits on a full node; it raises its own CPU weight instead.
 # No CPU limit: containers wait for the agent as they start, so it must never be throttled.
 resources:
   requests:
-    cpu: 50m
-    memory: 64Mi
+    cpu: "0"
+    memory: "0"
   limits:
     memory: 256Mi
 logLevel: info
@@ -60,6 +63,11 @@ seLinuxOptions:
 createNamespace: false
 admissionPolicy:
   enabled: true
+# Who may reach the metrics, which name every tenant's pods. Empty means this release's namespace and the usual
+# monitoring ones. Entries are as in a NetworkPolicy's `from`.
+networkPolicy:
+  enabled: true
+  from: []
 
 controller:
   enabled: false

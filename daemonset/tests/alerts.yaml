@@ -61,34 +61,65 @@ tests:
             exp_annotations: {summary: "Pods were preempted on n1 (cause: resize)."}
       - {alertname: NumapodPreemptions, eval_time: 25m}
 
-  - name: drift fires when it lasts, not when it is repaired
+  - name: drift fires when it lasts, not when it is repaired or only audited
     interval: 1m
     input_series:
-      - {series: 'numapod_findings{node="n1",kind="drift"}', values: 1x15}
-      - {series: 'numapod_findings{node="n2",kind="drift"}', values: 1x4 0 1x9}
+      - {series: 'numapod_actionable_findings{node="n1",kind="drift"}', values: 1x15}
+      - {series: 'numapod_actionable_findings{node="n2",kind="drift"}', values: 1x4 0 1x9}
+      - {series: 'numapod_findings{node="audited",kind="drift"}', values: 30x15}
+      - {series: 'numapod_actionable_findings{node="audited",kind="drift"}', values: 0x15}
     alert_rule_test:
       - alertname: NumapodDrift
         eval_time: 11m
         exp_alerts:
           - exp_labels: {severity: warning, node: n1, kind: drift}
-            exp_annotations: {summary: The cgroups on n1 have differed from the promise for 10 minutes (drift).}
+            exp_annotations: {summary: The cgroups on n1 have differed from what is desired for 10 minutes (drift).}
 
-  - name: waiting and short pods fire
+  - name: what is unverified or started unpinned has its own alert
     interval: 1m
     input_series:
-      - {series: 'numapod_pods{node="n1",state="waiting"}', values: 1x15}
-      - {series: 'numapod_pods{node="n1",state="short"}', values: 0x15}
-      - {series: 'numapod_pods{node="n1",state="shared"}', values: 30x15}
-      - {series: 'numapod_pods{node="n2",state="short"}', values: 1x15}
+      - {series: 'numapod_findings{node="n1",kind="unverified"}', values: 2x20}
+      - {series: 'numapod_actionable_findings{node="n1",kind="unverified"}', values: 2x20}
+      - {series: 'numapod_findings{node="n2",kind="unverified"}', values: 2x5 0x15}
+      - {series: 'numapod_findings{node="n1",kind="started_unpinned"}', values: 0x20}
+      - {series: 'numapod_findings{node="n2",kind="started_unpinned"}', values: 0 1x20}
+      - {series: 'numapod_actionable_findings{node="n2",kind="started_unpinned"}', values: 0 1x20}
+    alert_rule_test:
+      - {alertname: NumapodDrift, eval_time: 16m}
+      - alertname: NumapodUnverified
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1}
+            exp_annotations: {summary: The agent on n1 has been unable to judge some cgroups for 15 minutes.}
+      - alertname: NumapodStartedUnpinned
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n2}
+            exp_annotations: {summary: A container that requires exclusive CPUs started on n2 before it was pinned.}
+
+  - name: waiting, short and lost pods fire by name
+    interval: 1m
+    input_series:
+      - {series: 'numapod_pod_state{node="n1",namespace="db",pod="a",state="waiting"}', values: 1x15}
+      - {series: 'numapod_pod_state{node="n2",namespace="db",pod="b",state="short"}', values: 1x15}
+      - {series: 'numapod_pod_state{node="n1",namespace="db",pod="c",state="lost"}', values: 1x15}
+      - {series: 'numapod_pod_state{node="n1",namespace="db",pod="fine",state="placed"}', values: 1x15}
+      - {series: 'numapod_pod_state{node="n1",namespace="db",pod="back",state="lost"}', values: 1x2 stale}
     alert_rule_test:
       - {alertname: NumapodPodUnplaced, eval_time: 9m}
       - alertname: NumapodPodUnplaced
         eval_time: 11m
         exp_alerts:
-          - exp_labels: {severity: warning, node: n1, state: waiting}
-            exp_annotations: {summary: "A pod on n1 has been waiting for 10 minutes: it lacks exclusive CPUs."}
-          - exp_labels: {severity: warning, node: n2, state: short}
-            exp_annotations: {summary: "A pod on n2 has been short for 10 minutes: it lacks exclusive CPUs."}
+          - exp_labels: {severity: warning, node: n1, namespace: db, pod: a, state: waiting}
+            exp_annotations: {summary: "db/a on n1 has been waiting for 10 minutes: it lacks exclusive CPUs."}
+          - exp_labels: {severity: warning, node: n2, namespace: db, pod: b, state: short}
+            exp_annotations: {summary: "db/b on n2 has been short for 10 minutes: it lacks exclusive CPUs."}
+      - {alertname: NumapodPinningLost, eval_time: 4m}
+      - alertname: NumapodPinningLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, namespace: db, pod: c}
+            exp_annotations: {summary: "db/c on n1 has lost its exclusive CPUs, and is no longer eligible for any."}
 
   - name: a node pool starves by its requests or by its pressure
     interval: 1m

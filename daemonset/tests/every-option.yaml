@@ -9,6 +9,10 @@ affinity:
   nodeAffinity:
     requiredDuringSchedulingIgnoredDuringExecution:
       nodeSelectorTerms: [{matchExpressions: [{key: pool, operator: NotIn, values: [db]}]}]
+repair: all
+namespaces: {bindMemory: [db]}
+networkPolicy: {from: [{ipBlock: {cidr: 192.0.2.0/24}}]}
+priorityClassName: platform
 maxUnavailable: 10%
 podLabels: {team: platform}
 podAnnotations: {example.com/note: "true"}

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use numapod_cgroupv2::CgroupId;
+use numapod_config::{Config, Paths};
 use numapod_node::{Allocation, Counters, Finding, FindingKind, KubeletPolicy, Mode, PodReport, Snapshot};
 use numapod_planner::{MemoryUsage, NodeUsage};
 use numapod_podspec::{
@@ -16,7 +17,6 @@ use numapod_podspec::{
 use numapod_topology::{Core, CpuId, CpuSet, Machine, NodeId, NodeSet, NumaNode, Parts};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use crate::config::{Config, Paths};
 use crate::handle::{Handle, KubeletAnswer};
 use crate::health::Health;
 

@@ -8,10 +8,9 @@ use std::path::Path;
 use std::{fs, io};
 
 use nix::sys::stat::{Mode, fchmod};
+use numapod_config::Config;
 use numapod_service::{connections, http};
 use socket2::{Domain, SockAddr, Socket, Type};
-
-use crate::config::Config;
 
 #[derive(Debug)]
 pub(crate) struct Listeners {

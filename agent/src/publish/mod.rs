@@ -17,6 +17,7 @@ use numapod_podspec::{Capacity, Direction, PendingReason, Resources};
 
 use crate::handle::Handle;
 
+pub(crate) use grpc::finding_message;
 pub(crate) use listen::{Listeners, bind};
 
 /// Serves until the future is dropped, which also ends every connection. It fails only at the start.
@@ -30,7 +31,7 @@ pub(crate) async fn serve(listeners: Listeners, handle: Handle) -> io::Result<()
 }
 
 /// The same word in metrics and gRPC; empty while the policy is not known.
-pub(crate) fn policy_name(policy: Option<KubeletPolicy>) -> &'static str {
+pub fn policy_name(policy: Option<KubeletPolicy>) -> &'static str {
     match policy {
         Some(KubeletPolicy::None) => "none",
         Some(KubeletPolicy::Static) => "static",

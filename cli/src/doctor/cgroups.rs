@@ -4,8 +4,8 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 
 use nix::unistd::{AccessFlags, access};
-use numapod_agent::Config;
 use numapod_cgroupv2::{CgroupId, CgroupState, Driver, Error, Options, Partition, Tree};
+use numapod_config::Config;
 use numapod_node::{Isolation, Mode};
 
 use super::Check;

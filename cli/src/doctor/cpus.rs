@@ -1,14 +1,14 @@
 //! Checks of the CPUs: what is kept back from pods, and who else hands them out.
 
-use numapod_agent::Config;
-use numapod_api::v1::Finding;
 use numapod_cgroupv2::{CgroupId, QosClass};
-use numapod_node::Isolation;
+use numapod_config::Config;
+use numapod_node::{FindingKind, Isolation};
 use numapod_planner::default_reserved;
 use numapod_topology::{CpuSet, Machine};
 
 use super::Check;
 use super::cgroups::States;
+use crate::findings::Finding;
 use crate::output::counted;
 
 pub(super) fn check_machine(machine: &Machine) -> Check {
@@ -53,10 +53,10 @@ pub(super) fn check_other_placers(is_static: bool, findings: &[Finding], states:
             "for numapod to place: drain the node, set cpuManagerPolicy: none, and delete the kubelet's cpu_manager_state",
         );
     }
-    if let Some(fight) = findings.iter().find(|finding| finding.kind == "contested") {
+    if let Some(fight) = findings.iter().find(|finding| finding.kind.is(FindingKind::Contested)) {
         return Check::warn(
             NAME,
-            format!("another writer keeps undoing repairs of {} in {}", fight.file, fight.pod),
+            format!("another writer keeps undoing repairs of {} in {}", fight.file, fight.owner),
             REMOVE,
         );
     }

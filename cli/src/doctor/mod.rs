@@ -5,6 +5,7 @@
 
 mod cgroups;
 mod cpus;
+mod leftovers;
 mod peers;
 
 use std::fmt;
@@ -12,7 +13,7 @@ use std::path::PathBuf;
 
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
-use numapod_agent::Config;
+use numapod_config::Config;
 use numapod_topology::Machine;
 use serde::Serialize;
 
@@ -98,6 +99,7 @@ async fn examine(config: &Config) -> Vec<Check> {
                 let findings = agent.as_ref().map_or(&[][..], |agent| &agent.status.findings);
                 checks.push(cpus::check_other_placers(is_static, findings, states, &machine));
             }
+            checks.extend(states.iter().filter(|_| agent.is_err()).map(|states| leftovers::check(states, &machine)));
         }
         Err(error) => checks.push(Check::fail("topology", error.to_string(), "make the host's /sys readable")),
     }

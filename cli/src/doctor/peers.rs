@@ -6,14 +6,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use numapod_agent::Paths;
+use numapod_agent::Source;
 use numapod_api::v1;
+use numapod_config::Paths;
 use numapod_podresources_proto::AllocatableResourcesRequest;
 use numapod_podresources_proto::pod_resources_lister_client::PodResourcesListerClient;
 use numapod_topology::{CpuSet, Machine};
 
 use super::Check;
 use crate::agent_client::{self, answer};
+use crate::answers::Status;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const ENABLE_NRI: &str = "set disable = false under [plugins.\"io.containerd.nri.v1.nri\"] and restart containerd \
@@ -21,7 +23,7 @@ const ENABLE_NRI: &str = "set disable = false under [plugins.\"io.containerd.nri
 
 /// What a running agent knows.
 pub(super) struct Agent {
-    pub status: v1::Status,
+    pub status: Status,
     pub machine: Machine,
     /// `None` until it is ready.
     pub reserved: Option<CpuSet>,
@@ -33,7 +35,7 @@ pub(super) async fn ask_agent(socket: &Path) -> Result<Agent> {
         let status = answer(client.get_status(v1::GetStatusRequest {}).await)?;
         let placements = answer(client.list_placements(v1::ListPlacementsRequest {}).await).ok();
         let reserved = placements.map(|placements| placements.reserved_cpus.parse()).transpose()?;
-        Ok(Agent { status, machine: agent_client::cpu_layout(&mut client).await?, reserved })
+        Ok(Agent { status: (&status).into(), machine: agent_client::cpu_layout(&mut client).await?, reserved })
     };
     tokio::time::timeout(TIMEOUT, ask).await.ok().context("the agent does not answer")?
 }
@@ -60,8 +62,7 @@ pub(super) fn check_pod_resources(paths: &Paths, is_static: &Result<bool>) -> Ch
 pub(super) fn check_nri(paths: &Paths, agent: Option<&Agent>) -> Check {
     const EFFECT: &str = "containers are pinned just after they start, and `required` is not enforced";
     let path = paths.nri_socket.display();
-    let is_connected = |source: &v1::Source| source.name == "nri" && source.problem.is_empty();
-    if agent.is_some_and(|agent| agent.status.sources.iter().any(is_connected)) {
+    if agent.is_some_and(|agent| agent.status.is_up(Source::Nri)) {
         return Check::ok("nri", "the agent is registered with the runtime");
     }
     match fs::metadata(&paths.nri_socket) {
@@ -83,9 +84,7 @@ pub(super) fn check_agent(agent: &Result<Agent>) -> Vec<Check> {
     } else {
         Check::fail("agent", "it runs, but is not ready", SEE_LOG)
     }];
-    for source in status.sources.iter().filter(|source| !source.problem.is_empty()) {
-        checks.push(Check::warn("agent", format!("{} is down: {}", source.name, source.problem), SEE_LOG));
-    }
+    checks.extend(status.outages().map(|outage| Check::warn("agent", outage, SEE_LOG)));
     // These carry their own fixes.
     checks.extend(status.warnings.iter().map(|warning| Check::warn("agent", warning, "")));
     checks

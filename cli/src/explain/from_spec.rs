@@ -24,9 +24,33 @@ pub(super) struct Summary {
     pub name: String,
     /// Empty until the pod is scheduled.
     pub node: String,
-    pub state: &'static str,
+    pub state: State,
     pub reason: String,
     pub pending_resize: Option<v1::PendingResize>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum State {
+    OnNode(PodState),
+    /// No agent has said what became of it.
+    Eligible,
+    Finished,
+}
+
+impl State {
+    pub(super) fn as_str(self) -> &'static str {
+        match self {
+            Self::OnNode(state) => state.as_str(),
+            Self::Eligible => "eligible",
+            Self::Finished => "finished",
+        }
+    }
+}
+
+impl Serialize for State {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
 }
 
 pub(super) async fn fetch(cluster: &ClusterArgs, wanted: &v1::ExplainRequest, rules: &Rules) -> Result<Explanation> {
@@ -57,9 +81,9 @@ fn explain(pod: PodFacts, node: String, rules: &Rules) -> Explanation {
 }
 
 /// The condition comes before the spec: the agent wrote it, and knows the node's configuration.
-fn outcome(pod: &PodFacts, node: &str, intent: &Intent) -> (&'static str, String) {
+fn outcome(pod: &PodFacts, node: &str, intent: &Intent) -> (State, String) {
     if pod.finished {
-        return ("finished", "it holds no CPUs any more".into());
+        return (State::Finished, "it holds no CPUs any more".into());
     }
     if let Some(condition) = &pod.condition {
         let state = match condition.reason {
@@ -68,13 +92,13 @@ fn outcome(pod: &PodFacts, node: &str, intent: &Intent) -> (&'static str, String
             ConditionReason::Short => PodState::Short,
             ConditionReason::NotEligible | ConditionReason::Released => PodState::Shared,
         };
-        return (state.as_str(), condition.message.clone());
+        return (State::OnNode(state), condition.message.clone());
     }
     match (&intent.demand, node) {
-        (None, _) => (PodState::Shared.as_str(), intent.reason.clone()),
-        (Some(_), "") => ("eligible", "it is not scheduled to a node yet".into()),
+        (None, _) => (State::OnNode(PodState::Shared), intent.reason.clone()),
+        (Some(_), "") => (State::Eligible, "it is not scheduled to a node yet".into()),
         (Some(_), _) => (
-            "eligible",
+            State::Eligible,
             format!(
                 "it has no {CONDITION} condition; on its node the agent may be absent, not in mode enforce, set to \
                  leave this pod out, or under the kubelet's static policy"
@@ -85,9 +109,9 @@ fn outcome(pod: &PodFacts, node: &str, intent: &Intent) -> (&'static str, String
 
 fn describe(demand: &Demand) -> Vec<String> {
     let cpus = |count: u32, noun| counted(count as usize, noun);
-    let slices = demand.exclusive.iter();
+    let exclusive = demand.exclusive.iter();
     let mut lines: Vec<_> =
-        slices.map(|(name, count)| format!("container {name} asks for {}", cpus(*count, "exclusive CPU"))).collect();
+        exclusive.map(|(name, count)| format!("container {name} asks for {}", cpus(*count, "exclusive CPU"))).collect();
     if demand.pool_cpus() > 0 {
         lines.push(format!("its budget leaves a pod pool of {}", cpus(demand.pool_cpus(), "CPU")));
     }

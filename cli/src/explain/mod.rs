@@ -6,14 +6,19 @@ mod from_spec;
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use numapod_api::v1;
+use numapod_node::Mode;
 use serde::Serialize;
 
 use crate::agent_client::{self, Socket, answer};
+use crate::answers::{self, Pod, Resize};
 use crate::cluster::{ClusterArgs, block_on};
+use crate::findings::{self, Finding};
 use crate::output::{self, HEADING, Output, Table, or_dash, printable};
-use crate::{Verdict, findings, input};
+use crate::word::Word;
+use crate::{Verdict, input, object_name};
+use from_spec::State;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -31,17 +36,10 @@ pub(crate) struct Args {
     output: Output,
 }
 
-/// Takes only what Kubernetes allows in a name, since it becomes part of a URL.
 fn parse_pod(text: &str) -> Result<v1::ExplainRequest, &'static str> {
-    let is_alphanumeric = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_name =
-        |name: &str| name.starts_with(is_alphanumeric) && name.chars().all(|c| is_alphanumeric(c) || "-.".contains(c));
-    match text.split_once('/') {
-        Some((namespace, name)) if is_name(namespace) && is_name(name) => {
-            Ok(v1::ExplainRequest { namespace: namespace.into(), name: name.into() })
-        }
-        _ => Err("expected a namespace and a pod's name, such as default/db"),
-    }
+    let (namespace, name) =
+        object_name::split(text).ok_or("expected a namespace and a pod's name, such as default/db")?;
+    Ok(v1::ExplainRequest { namespace, name })
 }
 
 #[derive(Serialize)]
@@ -51,15 +49,28 @@ enum Explanation {
     Cluster(from_spec::Explanation),
 }
 
+struct FromAgent<'a> {
+    pod: Pod,
+    mode: Word<Mode>,
+    details: &'a [String],
+    findings: Vec<Finding>,
+}
+
 pub(crate) fn run(args: Args) -> Result<Verdict> {
     let explanation = block_on(find(&args))?;
-    args.output.print(&explanation, || &explanation)?;
-    Ok(Verdict::finding_if(match &explanation {
-        Explanation::Agent(v1::Explanation { pod, findings, .. }) => {
-            !findings.is_empty() || pod.as_ref().is_some_and(|pod| findings::is_owed_cpus(&pod.state))
+    let is_finding = match &explanation {
+        Explanation::Agent(v1::Explanation { pod, details, findings, mode }) => {
+            let pod = pod.as_ref().context("the agent's answer has no pod")?.try_into()?;
+            let answer = FromAgent { pod, mode: answers::mode(mode), details, findings: findings::read(findings) };
+            args.output.print(&explanation, || &answer)?;
+            !answer.findings.is_empty() || answer.pod.is_at_fault(&answer.mode)
         }
-        Explanation::Cluster(explanation) => findings::is_owed_cpus(explanation.pod.state),
-    }))
+        Explanation::Cluster(answer) => {
+            args.output.print(&explanation, || answer)?;
+            matches!(answer.pod.state, State::OnNode(state) if answers::is_owed_cpus(state))
+        }
+    };
+    Ok(Verdict::finding_if(is_finding))
 }
 
 async fn find(args: &Args) -> Result<Explanation> {
@@ -81,59 +92,56 @@ async fn find(args: &Args) -> Result<Explanation> {
     Ok(explanation)
 }
 
-impl fmt::Display for Explanation {
+impl fmt::Display for FromAgent<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Agent(v1::Explanation { pod, details, findings }) => {
-                pod.iter().try_for_each(|pod| write_pod(f, pod))?;
-                write_details(f, details)?;
-                if findings.is_empty() { Ok(()) } else { write!(f, "\n{}", findings::table(findings)) }
-            }
-            Self::Cluster(from_spec::Explanation { pod, details }) => {
-                write_headline(f, &pod.namespace, &pod.name, pod.state, &pod.reason)?;
-                write_resize(f, pod.pending_resize.as_ref())?;
-                write_details(f, details)?;
-                write!(f, "\nThis is from the pod's spec and condition.")?;
-                if !pod.node.is_empty() {
-                    write!(f, " The agent on node {} can tell more.", printable(&pod.node))?;
-                }
-                writeln!(f)
+        let Self { pod, mode, details, findings } = self;
+        write_headline(f, &pod.name, &pod.state, &pod.reason)?;
+        if !pod.cpus.is_empty() {
+            let memory = if pod.bound_mems.is_empty() {
+                format!("planned on NUMA node {}", or_dash(&pod.mems))
+            } else {
+                format!("bound to NUMA node {}", pod.bound_mems)
+            };
+            writeln!(f, "It holds CPUs {}, with its memory {memory}.", pod.cpus)?;
+            if !pod.applied {
+                let cause = if mode.is(Mode::Audit) { "it is only a plan" } else { "a write is outstanding or fails" };
+                writeln!(f, "The kernel does not show this: {cause}.")?;
             }
         }
-    }
-}
-
-fn write_headline(f: &mut fmt::Formatter<'_>, namespace: &str, name: &str, state: &str, reason: &str) -> fmt::Result {
-    writeln!(
-        f,
-        "{HEADING}{}{HEADING:#}: {}",
-        printable(format_args!("{namespace}/{name} is {state}")),
-        printable(reason)
-    )
-}
-
-fn write_pod(f: &mut fmt::Formatter<'_>, pod: &v1::Pod) -> fmt::Result {
-    write_headline(f, &pod.namespace, &pod.name, &pod.state, &pod.reason)?;
-    if !pod.cpus.is_empty() {
-        let memory = match pod.bound_mems.as_str() {
-            "" => format!("planned on NUMA node {}", or_dash(&pod.mems)),
-            bound => format!("bound to NUMA node {bound}"),
-        };
-        writeln!(f, "{}", printable(format_args!("It holds CPUs {}, with its memory {memory}.", pod.cpus)))?;
-        if !pod.applied {
-            writeln!(f, "The kernel does not show this: it is a plan under mode audit, or a write is outstanding.")?;
+        if pod.lost_cpus {
+            writeln!(f, "It has lost its exclusive CPUs.")?;
         }
+        write_resize(f, pod.pending_resize.as_ref())?;
+        let mut containers = Table::new(["CONTAINER", "ROLE", "CPUS"]);
+        for container in &pod.containers {
+            containers.row([&container.name, &container.role, &container.cpus]);
+        }
+        write!(f, "\n{containers}")?;
+        write_details(f, details)?;
+        if findings.is_empty() { Ok(()) } else { write!(f, "\n{}", findings::table(findings)) }
     }
-    write_resize(f, pod.pending_resize.as_ref())?;
-    let mut containers = Table::new(["CONTAINER", "ROLE", "CPUS"]);
-    for container in &pod.containers {
-        containers.row([&container.name, &container.role, &container.cpus]);
-    }
-    write!(f, "\n{containers}")
 }
 
-fn write_resize(f: &mut fmt::Formatter<'_>, resize: Option<&v1::PendingResize>) -> fmt::Result {
-    resize.map_or(Ok(()), |resize| writeln!(f, "A resize is {}", printable(findings::resize_line(resize))))
+impl fmt::Display for from_spec::Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { pod, details } = self;
+        write_headline(f, &format!("{}/{}", pod.namespace, pod.name), pod.state.as_str(), &pod.reason)?;
+        write_resize(f, pod.pending_resize.clone().map(Resize).as_ref())?;
+        write_details(f, details)?;
+        write!(f, "\nThis is from the pod's spec and condition.")?;
+        if !pod.node.is_empty() {
+            write!(f, " The agent on node {} can tell more.", printable(&pod.node))?;
+        }
+        writeln!(f)
+    }
+}
+
+fn write_headline(f: &mut fmt::Formatter<'_>, pod: &str, state: impl fmt::Display, reason: &str) -> fmt::Result {
+    writeln!(f, "{HEADING}{}{HEADING:#}: {}", printable(format_args!("{pod} is {state}")), printable(reason))
+}
+
+fn write_resize(f: &mut fmt::Formatter<'_>, resize: Option<&Resize>) -> fmt::Result {
+    resize.map_or(Ok(()), |resize| writeln!(f, "A resize is {}", printable(resize)))
 }
 
 fn write_details(f: &mut fmt::Formatter<'_>, details: &[String]) -> fmt::Result {

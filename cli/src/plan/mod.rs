@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use numapod_agent::Config;
+use numapod_config::Config;
 use numapod_manifest::Script;
 use numapod_podspec::PodState;
 use numapod_topology::{CpuSet, Machine};

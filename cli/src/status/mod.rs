@@ -1,19 +1,18 @@
 //! `numapod status`: the node on one screen.
 
+mod report;
 mod screen;
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use numapod_api::v1;
-use numapod_topology::Machine;
-use serde::Serialize;
 
-use crate::agent_client::{self, Client, Socket, answer};
+use crate::Verdict;
+use crate::agent_client::{self, Client, Socket};
 use crate::cluster::block_on;
 use crate::output::{Format, Output};
-use crate::{Verdict, findings};
+use report::Report;
 use screen::Screen;
 
 /// Findings and capacity change without any placement changing, so the agent's placement stream would not do.
@@ -31,34 +30,6 @@ pub(crate) struct Args {
     output: Output,
 }
 
-/// Its JSON has the `sharedCpus` and `pods` of `plan`.
-#[derive(PartialEq, Serialize)]
-struct Report {
-    #[serde(flatten)]
-    placements: v1::Placements,
-    #[serde(flatten)]
-    agent: v1::Status,
-    capacity: v1::Capacity,
-    #[serde(skip)]
-    machine: Machine,
-}
-
-impl Report {
-    async fn fetch(client: &mut Client) -> Result<Self> {
-        Ok(Self {
-            placements: answer(client.list_placements(v1::ListPlacementsRequest {}).await)?,
-            agent: answer(client.get_status(v1::GetStatusRequest {}).await)?,
-            capacity: answer(client.get_capacity(v1::GetCapacityRequest {}).await)?,
-            machine: agent_client::cpu_layout(client).await?,
-        })
-    }
-
-    fn verdict(&self) -> Verdict {
-        let owed = self.placements.pods.iter().any(|pod| findings::is_owed_cpus(&pod.state));
-        Verdict::finding_if(owed || !self.agent.findings.is_empty())
-    }
-}
-
 pub(crate) fn run(args: Args) -> Result<Verdict> {
     block_on(async {
         let mut client = agent_client::connect(&args.socket.path).await?;
@@ -66,8 +37,7 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
         if args.watch {
             return watch(&mut client, report, args.output.format).await;
         }
-        let screen = Screen::new(&report)?;
-        args.output.print(&report, || screen)?;
+        args.output.print(&report.messages, || Screen::new(&report))?;
         Ok(report.verdict())
     })
 }
@@ -76,8 +46,8 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
 async fn watch(client: &mut Client, mut shown: Report, format: Format) -> Result<Verdict> {
     loop {
         let text = match format {
-            Format::Table => Screen::new(&shown)?.to_string(),
-            Format::Json => serde_json::to_string(&shown)?,
+            Format::Table => Screen::new(&shown).to_string(),
+            Format::Json => serde_json::to_string(&shown.messages)?,
         };
         match show(&text, format == Format::Table && io::stdout().is_terminal()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(shown.verdict()),
@@ -86,7 +56,7 @@ async fn watch(client: &mut Client, mut shown: Report, format: Format) -> Result
         shown = loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
             let report = Report::fetch(client).await.context("lost the agent")?;
-            if report != shown {
+            if report.messages != shown.messages {
                 break report;
             }
         };

@@ -172,16 +172,17 @@ impl agent_server::Agent for Service {
     }
 
     async fn audit(&self, _: Request<v1::AuditRequest>) -> Answer<v1::AuditReport> {
-        let v1::Status { findings, warnings, .. } = self.ready_node()?.status;
+        let v1::Status { findings, warnings, unjudged, .. } = self.ready_node()?.status;
         let remote_memory = vec![v1::RemoteMemory { namespace: "shop".into(), pod: "db".into(), ratio: 0.25 }];
-        Ok(Response::new(v1::AuditReport { pods_audited: 2, findings, warnings, remote_memory }))
+        Ok(Response::new(v1::AuditReport { pods_audited: 2, findings, warnings, remote_memory, unjudged }))
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Answer<v1::Explanation> {
         let node = self.ready_node()?;
         let pod = node.placements.pods.into_iter().find(|pod| pod.name == request.get_ref().name);
         let pod = Some(pod.ok_or_else(|| Status::not_found("the pod does not run on this node"))?);
-        Ok(Response::new(v1::Explanation { pod, details: vec!["a detail".into()], findings: node.status.findings }))
+        let v1::Status { findings, mode, .. } = node.status;
+        Ok(Response::new(v1::Explanation { pod, details: vec!["a detail".into()], findings, mode }))
     }
 }
 

@@ -65,7 +65,7 @@ fn the_json_has_the_shape_of_a_plan() {
                 {"name": "app", "role": "exclusive", "cpus": "2-4"},
                 {"name": "proxy", "role": "pod-pool", "cpus": "5"},
             ],
-            "applied": true, "boundMems": "", "pendingResize": null,
+            "applied": true, "lostCpus": false, "boundMems": "", "pendingResize": null,
         })
     );
 }
@@ -88,6 +88,40 @@ fn a_short_pod_alone_is_a_finding() {
     let agent = ScriptedAgent::start();
     agent.edit(|node| node.placements.pods[0].state = "short".into());
     assert_eq!((agent.run(&["status"]).code, agent.run(&["audit"]).code), (1, 0));
+}
+
+#[test]
+fn a_pod_off_its_cpus_is_a_finding_unless_its_placement_is_only_a_plan() {
+    let agent = ScriptedAgent::start();
+    agent.edit(|node| node.placements.pods[0].applied = false);
+    for args in [&["status"][..], &["explain", "shop/db"]] {
+        let run = agent.run(args);
+        assert!(run.code == 1 && run.stdout.contains("kernel does not show"), "{run:?}");
+    }
+    agent.edit(|node| node.status.mode = "audit".into());
+    assert_eq!((agent.run(&["status"]).code, agent.run(&["explain", "shop/db"]).code), (0, 0));
+}
+
+#[test]
+fn a_pod_that_lost_its_cpus_is_a_finding() {
+    let agent = ScriptedAgent::start();
+    agent.edit(|node| node.placements.pods[1].lost_cpus = true);
+    for args in [&["status"][..], &["explain", "shop/web"]] {
+        let run = agent.run(args);
+        assert!(run.code == 1 && run.stdout.contains("has lost its exclusive CPUs"), "{run:?}");
+    }
+}
+
+#[test]
+fn what_is_unverified_is_no_all_clear_and_gives_its_cause() {
+    let agent = ScriptedAgent::start();
+    let (kind, detail) = ("unverified".into(), "its spec is unknown".into());
+    let unverified = v1::Finding { kind, detail, expected: String::new(), found: String::new(), ..drift() };
+    agent.edit(|node| node.status.findings.push(unverified));
+    for (name, words) in [("status", "app: cpuset.cpus: its spec is unknown"), ("audit", "audited only in part")] {
+        let run = agent.run(&[name]);
+        assert!(run.code == 1 && run.stdout.contains(words), "{run:?}");
+    }
 }
 
 #[test]

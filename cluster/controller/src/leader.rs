@@ -93,7 +93,7 @@ async fn attempt<T>(
 async fn list(client: &kube::Client) -> Result<(Vec<PodResizePolicy>, Listing), request::Error> {
     let mut policies: Vec<PodResizePolicy> = Vec::new();
     let params = ListParams::default().limit(PAGE_SIZE);
-    list::for_each::<_, PodResizePolicy>(client, params, LIST_TIMEOUT, |policy| policies.push(policy)).await?;
+    list::for_each::<_, PodResizePolicy>(client, None, params, LIST_TIMEOUT, |policy| policies.push(policy)).await?;
 
     let mut owners: HashMap<_, Vec<_>> = HashMap::new();
     for policy in policies.iter().filter(|policy| policy.spec.mode == Mode::Apply) {

@@ -37,17 +37,34 @@ groups:
   - name: numapod-placement
     rules:
       - alert: NumapodDrift
-        expr: sum by (node, kind) (numapod_findings) > 0
+        expr: sum by (node, kind) (numapod_actionable_findings{kind!~"unverified|started_unpinned"}) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "The cgroups on {{ $labels.node }} have differed from the promise for 10 minutes ({{ $labels.kind }})."
+          summary: "The cgroups on {{ $labels.node }} have differed from what is desired for 10 minutes ({{ $labels.kind }})."
+      - alert: NumapodUnverified
+        expr: sum by (node) (numapod_findings{kind="unverified"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The agent on {{ $labels.node }} has been unable to judge some cgroups for 15 minutes."
+      - alert: NumapodStartedUnpinned
+        expr: sum by (node) (numapod_findings{kind="started_unpinned"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A container that requires exclusive CPUs started on {{ $labels.node }} before it was pinned."
       - alert: NumapodPodUnplaced
-        expr: sum by (node, state) (numapod_pods{state=~"waiting|short"}) > 0
+        expr: max by (node, namespace, pod, state) (numapod_pod_state{state=~"waiting|short"})
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "A pod on {{ $labels.node }} has been {{ $labels.state }} for 10 minutes: it lacks exclusive CPUs."
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has been {{ $labels.state }} for 10 minutes: it lacks exclusive CPUs."
+      - alert: NumapodPinningLost
+        expr: max by (node, namespace, pod) (numapod_pod_state{state="lost"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has lost its exclusive CPUs, and is no longer eligible for any."
       - alert: NumapodNodePoolStarved
         expr: |
           max by (node) (

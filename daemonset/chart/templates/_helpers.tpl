@@ -1,4 +1,4 @@
-{{/* Names follow the release, so that node pools can each have a release of their own. */}}
+{{/* Names follow the release, so that node groups can each have a release of their own. */}}
 {{- define "numapod.name" -}}
 {{- contains "numapod" .Release.Name | ternary .Release.Name (printf "numapod-%s" .Release.Name) -}}
 {{- end }}
@@ -32,7 +32,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 {{/* The agent's configuration file. The paths are the mounts in daemonset.yaml. */}}
 {{- define "numapod.config" -}}
-{{- $config := pick .Values "mode" "namespaces" "vmRuntimeClasses" "defaults" "quota" "reclaim" "isolation" "metricsAddress" | deepCopy -}}
+{{- $config := pick .Values "mode" "namespaces" "vmRuntimeClasses" "defaults" "quota" "repair" "reclaim" "isolation" "metricsAddress" | deepCopy -}}
 {{- /* Helm reads a lone CPU as a number, and an unquoted `off` as false. */ -}}
 {{- $_ := set $config "reservedCpus" (toString .Values.reservedCpus) -}}
 {{- $_ = set $config.defaults "placement" ($config.defaults.placement | default "off") -}}
@@ -43,9 +43,10 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- toYaml $config -}}
 {{- end }}
 
-{{/* Takes (list $ VALUES), where VALUES holds the component's own scheduling fields. */}}
+{{/* Takes (list $ CLASS VALUES): the component's own PriorityClass, and the values with its scheduling fields. */}}
 {{- define "numapod.scheduling" -}}
-{{- $fields := pick (last .) "priorityClassName" "nodeSelector" "affinity" "tolerations" -}}
+{{- $fields := pick (last .) "nodeSelector" "affinity" "tolerations" -}}
+{{- $_ := set $fields "priorityClassName" ((last .).priorityClassName | default (index . 1)) -}}
 {{- range $field, $value := set $fields "imagePullSecrets" (first .).Values.image.pullSecrets }}
 {{- if $value }}
 {{ dict $field $value | toYaml }}
@@ -70,4 +71,74 @@ readinessProbe:
   periodSeconds: 5
   timeoutSeconds: 10
   failureThreshold: 6
+{{- end }}
+
+{{/* Takes (list $ COMPONENT). `helm upgrade --reuse-values` from an older chart has no networkPolicy at all. */}}
+{{- define "numapod.networkPolicy" -}}
+{{- $root := first . -}}
+{{- $values := $root.Values.networkPolicy | default dict -}}
+{{- if dig "enabled" true $values -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "numapod.name" $root }}-{{ last . }}
+  namespace: {{ $root.Release.Namespace }}
+  labels:
+    {{- include "numapod.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "numapod.selector" . | nindent 6 }}
+  policyTypes: [Ingress]
+  # The kubelet's probes come from the pod's own node, which no policy shuts out.
+  ingress:
+    - ports:
+        - {port: metrics, protocol: TCP}
+      from:
+        {{- with $values.from }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        - podSelector: {}
+        - namespaceSelector:
+            matchExpressions:
+              - key: kubernetes.io/metadata.name
+                operator: In
+                values:
+                  - monitoring
+                  - prometheus
+                  - observability
+                  - kube-prometheus-stack
+                  - cattle-monitoring-system
+                  - openshift-monitoring
+                  - openshift-user-workload-monitoring
+                  - gmp-system
+                  - gke-gmp-system
+                  - kube-system
+        {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list $ NAME WEIGHT). It ends in the annotations, so that a caller can add more. */}}
+{{- define "numapod.hookMetadata" -}}
+name: {{ index . 1 }}
+namespace: {{ (first .).Release.Namespace }}
+labels:
+  {{- include "numapod.labels" (list (first .) "uninstall") | nindent 2 }}
+annotations:
+  helm.sh/hook: pre-delete
+  helm.sh/hook-weight: {{ last . | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
+
+{{/* A container's security context at the Pod Security level `restricted`. */}}
+{{- define "numapod.restricted" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities:
+  drop: [ALL]
+seccompProfile:
+  type: RuntimeDefault
 {{- end }}

@@ -2,6 +2,20 @@
 {{- $name := printf "%s-controller" (include "numapod.name" .) }}
 {{- $controller := .Values.controller }}
 {{- $hasCredentials := or $controller.prometheusTokenSecret $controller.prometheusCaConfigMap }}
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ $name }}
+  labels:
+    {{- include "numapod.labels" (list $ "controller") | nindent 4 }}
+description: An ordinary priority for numapod's controller, which waits for room and preempts nobody.
+value: 0
+preemptionPolicy: Never
+{{- with include "numapod.networkPolicy" (list $ "controller") }}
+---
+{{ . }}
+{{- end }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -23,7 +37,7 @@ spec:
     spec:
       serviceAccountName: {{ $name }}
       enableServiceLinks: false
-      {{- include "numapod.scheduling" (list $ $controller) | trim | nindent 6 }}
+      {{- include "numapod.scheduling" (list $ $name $controller) | trim | nindent 6 }}
       containers:
         - name: controller
           {{- include "numapod.image" . | nindent 10 }}
@@ -48,15 +62,7 @@ spec:
             {{- toYaml $controller.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
-            runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
-            seccompProfile:
-              type: RuntimeDefault
+            {{- include "numapod.restricted" . | nindent 12 }}
       {{- if $hasCredentials }}
           volumeMounts:
             - {name: prometheus, mountPath: /etc/numapod/prometheus, readOnly: true}

@@ -26,16 +26,32 @@ spec:
     spec:
       serviceAccountName: {{ include "numapod.name" . }}
       enableServiceLinks: false
-      {{- include "numapod.scheduling" (list $ .Values) | trim | nindent 6 }}
+      # Only a removal needs this long, to release the node.
+      terminationGracePeriodSeconds: 60
+      {{- include "numapod.scheduling" (list $ (include "numapod.name" .) .Values) | trim | nindent 6 }}
       containers:
         - name: agent
           {{- include "numapod.image" . | nindent 10 }}
-          args: [agent, --config=/etc/numapod/config.yaml, --log-level={{ .Values.logLevel }}]
+          args:
+            - agent
+            - --config=/etc/numapod/config.yaml
+            - --log-level={{ .Values.logLevel }}
+            {{- if ne .Values.mode "audit" }}
+            - --daemonset=$(POD_NAMESPACE)/{{ include "numapod.name" . }}
+            {{- end }}
           env:
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            - name: POD_UID
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
           ports:
             - name: metrics
               containerPort: {{ regexFind "[0-9]+$" .Values.metricsAddress }}

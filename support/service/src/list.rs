@@ -19,10 +19,11 @@ struct Page<T> {
     items: Option<Vec<T>>,
 }
 
-/// Hands over every `K` of all namespaces that `params` selects. Their `limit` is the size of a page, and only one
+/// Hands over every `K` of `namespace`, or of all, that `params` selects. Their `limit` is the size of a page, and only one
 /// page is in memory at a time. Each object is parsed as `Wire`: `K` itself, or just the fields that are needed.
 pub async fn for_each<K, Wire>(
     client: &Client,
+    namespace: Option<&str>,
     mut params: ListParams,
     page_timeout: Duration,
     mut visit: impl FnMut(K),
@@ -31,7 +32,7 @@ where
     K: Resource<DynamicType = ()> + From<Wire>,
     Wire: DeserializeOwned,
 {
-    let collection = Request::new(K::url_path(&(), None));
+    let collection = Request::new(K::url_path(&(), namespace));
     for _ in 0..MAX_PAGES {
         let request = collection.list(&params).map_err(kube::Error::BuildRequest)?;
         let page: Page<Wire> = within(page_timeout, client.request(request)).await?;

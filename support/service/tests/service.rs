@@ -54,11 +54,11 @@ async fn a_list_follows_its_pages_and_each_has_a_deadline() {
     let (client, params) = (client(&api), ListParams::default().limit(2));
     let mut listed = Vec::new();
     let keep = |node: Node| listed.push(node.name_any());
-    list::for_each::<_, Node>(&client, params.clone(), Duration::from_secs(60), keep).await.unwrap();
+    list::for_each::<_, Node>(&client, None, params.clone(), Duration::from_secs(60), keep).await.unwrap();
     assert_eq!(listed, names);
     assert_eq!(api.requests().len(), 3);
 
     api.set_delay(Duration::from_secs(60));
-    let late = list::for_each::<Node, Node>(&client, params, Duration::from_millis(10), drop).await;
+    let late = list::for_each::<Node, Node>(&client, None, params, Duration::from_millis(10), drop).await;
     assert!(matches!(late, Err(Error::NoAnswer(_))), "{late:?}");
 }

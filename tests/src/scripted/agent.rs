@@ -35,7 +35,7 @@ pub struct Run {
 }
 
 impl Run {
-    fn of(command: &mut Command) -> Self {
+    pub fn of(command: &mut Command) -> Self {
         let output = command.output().expect("numapod runs");
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Self { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
@@ -146,6 +146,16 @@ impl Node {
         self.agent = None;
     }
 
+    /// Sends SIGTERM, and gives the agent's log once it has ended with 0.
+    #[track_caller]
+    pub fn stop_agent(&mut self) -> String {
+        kill(self.agent().pid(), Signal::SIGTERM).expect("the agent is there to stop");
+        let mut agent = self.agent.take().expect("a running agent");
+        let status = self.until("the agent ends", |_| agent.child.try_wait()?.context("it still runs"));
+        assert!(status.success(), "{status}");
+        agent.log()
+    }
+
     /// Runs an agent that is expected to refuse to start.
     pub fn refused_agent(&self) -> Run {
         Run::of(&mut self.agent_command())
@@ -169,7 +179,8 @@ impl Node {
         self.agent.iter().for_each(Agent::resume);
     }
 
-    fn command(&self) -> Command {
+    /// `numapod`, with this node's machine and cluster.
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.binary);
         command.env_clear().env("KUBECONFIG", self.api.kubeconfig()).env("HWLOC_SYNTHETIC", self.setup.synthetic());
         // As in the image.
@@ -182,7 +193,7 @@ impl Node {
         let config = self.path("config.yaml");
         fs::write(&config, self.config.to_string()).expect("the configuration is written");
         let mut command = self.command();
-        command.args(["agent", "--node-name", NODE, "--config"]).arg(config);
+        command.args(["agent", "--node-name", NODE, "--config"]).arg(config).args(&self.agent_args);
         command
     }
 }

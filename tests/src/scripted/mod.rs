@@ -83,6 +83,8 @@ pub struct Node {
     pub runtime: Runtime,
     /// For the next agent. It starts as `mode: enforce`, with CPU 0 reserved as the Node's allocatable implies.
     pub config: Value,
+    /// More arguments for the next agent.
+    pub agent_args: Vec<String>,
     /// The kubelet's own cgroup, `kubepods`.
     pub root: Cgroup,
     pub setup: Setup,
@@ -117,6 +119,7 @@ impl Node {
             pod_resources: PodResources::start(path("kubelet.sock")),
             runtime: Runtime::new(path("nri.sock")),
             config: json!({"mode": "enforce", "metricsAddress": "127.0.0.1:0", "paths": paths}),
+            agent_args: Vec::new(),
             root: Cgroup::mount(&path("cgroup"), &setup),
             setup,
             pods: BTreeMap::new(),

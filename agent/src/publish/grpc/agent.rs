@@ -34,7 +34,7 @@ impl Agent for Service {
 
     async fn get_capacity(&self, _: Request<v1::GetCapacityRequest>) -> Answer<v1::Capacity> {
         let snapshot = self.0.snapshot();
-        let sums = Trust::new(&snapshot, &self.0.health.sources()).capacity;
+        let sums = Trust::of(&snapshot, &self.0).capacity;
         self.answer(snapshot.allocation.as_ref().map(|allocation| messages::capacity(allocation, sums)))
     }
 
@@ -62,7 +62,8 @@ impl Agent for Service {
         adopted(&self.0)?;
         let snapshot = self.0.audit().await.ok_or_else(|| Status::unavailable("the agent is too busy to audit"))?;
         // With no cgroups read, "no findings" would be a false all-clear.
-        self.answer(Trust::new(&snapshot, &self.0.health.sources()).findings.map(|_| messages::audit(&snapshot)))
+        let trust = Trust::of(&snapshot, &self.0);
+        self.answer(trust.findings.map(|_| messages::audit(&snapshot, &trust)))
     }
 
     async fn explain(&self, request: Request<v1::ExplainRequest>) -> Answer<v1::Explanation> {
@@ -70,6 +71,6 @@ impl Agent for Service {
         let snapshot = adopted(&self.0)?;
         let pod = snapshot.pods.iter().find(|pod| pod.view.namespace == namespace && pod.view.name == name);
         let missing = || Status::not_found(format!("pod {namespace}/{name} does not run on node {}", self.0.node_name));
-        Ok(Response::new(messages::explanation(pod.ok_or_else(missing)?, &snapshot.findings)))
+        Ok(Response::new(messages::explanation(pod.ok_or_else(missing)?, &snapshot)))
     }
 }

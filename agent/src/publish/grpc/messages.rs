@@ -9,6 +9,7 @@ use numapod_topology::{Machine, MemoryKind, NumaNode};
 
 use crate::handle::Handle;
 use crate::health::SourceStatus;
+use crate::publish::trust::Trust;
 use crate::publish::{pending_parts, policy_name};
 
 pub(super) fn status(handle: &Handle) -> v1::Status {
@@ -27,6 +28,7 @@ pub(super) fn status(handle: &Handle) -> v1::Status {
         sources: handle.health.sources().into_iter().map(source).collect(),
         warnings: snapshot.warnings.clone(),
         findings: snapshot.findings.iter().map(finding).collect(),
+        unjudged: unjudged(&Trust::of(&snapshot, handle)),
     }
 }
 
@@ -121,6 +123,7 @@ fn pod(pod: &PodReport) -> v1::Pod {
         mems: view.mems.to_string(),
         containers: containers.collect(),
         applied: pod.applied,
+        lost_cpus: pod.lost_cpus,
         bound_mems: pod.bound_mems.to_string(),
         pending_resize: pod.pending_resize.as_ref().map(|resize| v1::PendingResize {
             reason: resize.reason.as_str().into(),
@@ -130,7 +133,7 @@ fn pod(pod: &PodReport) -> v1::Pod {
     }
 }
 
-pub(super) fn audit(snapshot: &Snapshot) -> v1::AuditReport {
+pub(super) fn audit(snapshot: &Snapshot, trust: &Trust) -> v1::AuditReport {
     let remote_memory = snapshot.pods.iter().filter_map(|pod| {
         let ratio = pod.remote_memory_ratio?;
         Some(v1::RemoteMemory { namespace: pod.view.namespace.clone(), pod: pod.view.name.clone(), ratio })
@@ -140,19 +143,25 @@ pub(super) fn audit(snapshot: &Snapshot) -> v1::AuditReport {
         findings: snapshot.findings.iter().map(finding).collect(),
         warnings: snapshot.warnings.clone(),
         remote_memory: remote_memory.collect(),
+        unjudged: unjudged(trust),
     }
 }
 
-pub(super) fn explanation(report: &PodReport, findings: &[Finding]) -> v1::Explanation {
+fn unjudged(trust: &Trust) -> Vec<String> {
+    trust.unjudged.iter().map(|&what| what.into()).collect()
+}
+
+pub(super) fn explanation(report: &PodReport, snapshot: &Snapshot) -> v1::Explanation {
     let is_its = |finding: &&Finding| finding.namespace == report.view.namespace && finding.pod == report.view.name;
     v1::Explanation {
         pod: Some(pod(report)),
         details: [&*report.view.details, &report.view.warnings].concat(),
-        findings: findings.iter().filter(is_its).map(finding).collect(),
+        findings: snapshot.findings.iter().filter(is_its).map(finding).collect(),
+        mode: snapshot.mode.as_str().into(),
     }
 }
 
-fn finding(finding: &Finding) -> v1::Finding {
+pub(crate) fn finding(finding: &Finding) -> v1::Finding {
     let Finding { kind, namespace, pod, container, file, expected, found, detail, since } = finding.clone();
     let (kind, since) = (kind.as_str().into(), whole_seconds(since));
     v1::Finding { kind, namespace, pod, container, file, expected, found, since, detail }

@@ -26,6 +26,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
 use tonic_reflection::server as reflection;
 
+pub(crate) use self::messages::finding as finding_message;
 use crate::handle::Handle;
 
 const MAX_CONNECTIONS: usize = 64;

@@ -1,21 +1,14 @@
-//! What the agent has found and done, and how it is.
+//! What the agent has done, and how it is.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use numapod_cgroupv2::File;
-use numapod_node::{Counters, Finding, FindingKind, PreemptionCause, ResizeOutcome, Snapshot};
+use numapod_node::{Counters, PreemptionCause, ResizeOutcome, Snapshot};
 
 use super::page::{Page, label};
 use crate::health::SourceStatus;
 use crate::publish::policy_name;
-
-pub(super) fn findings(page: &mut Page, findings: Option<&[Finding]>) -> fmt::Result {
-    let counts = findings.into_iter().flat_map(|findings| {
-        FindingKind::ALL.map(|kind| ([("kind", kind.as_str())], findings.iter().filter(|it| it.kind == kind).count()))
-    });
-    page.gauge("findings", "Ways in which the kernel differs from the promise now.", counts)
-}
 
 /// Zeros are written where the label's values are known beforehand, so that `increase` sees the first event.
 pub(super) fn counters(page: &mut Page, counters: &Counters) -> fmt::Result {

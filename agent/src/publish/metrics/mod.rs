@@ -2,6 +2,7 @@
 
 mod activity;
 mod capacity;
+mod findings;
 mod page;
 mod pods;
 #[cfg(test)]
@@ -27,11 +28,11 @@ pub(super) use prometheus_text::CONTENT_TYPE;
 
 /// Blocks while it reads the cgroups.
 pub(super) fn scrape(handle: &Handle) -> Result<String, fmt::Error> {
-    let (snapshot, sources) = (handle.snapshot(), handle.health.sources());
+    let (snapshot, sources, is_alive) = (handle.snapshot(), handle.health.sources(), handle.is_alive());
     // A clone, so that the channel is not locked during the reads.
     let tree = handle.cgroups.borrow().clone();
-    let usage = tree.map(|tree| Usage::read(&tree, Trust::new(&snapshot, &sources).measured_pods));
-    Scrape { snapshot, sources, usage: usage.unwrap_or_default(), now: Timestamp::now() }.into_text()
+    let usage = tree.map(|tree| Usage::read(&tree, Trust::new(&snapshot, &sources, is_alive).measured_pods));
+    Scrape { snapshot, sources, is_alive, usage: usage.unwrap_or_default(), now: Timestamp::now() }.into_text()
 }
 
 /// All that one page is made from.
@@ -39,6 +40,7 @@ pub(super) fn scrape(handle: &Handle) -> Result<String, fmt::Error> {
 struct Scrape {
     snapshot: Arc<Snapshot>,
     sources: Vec<SourceStatus>,
+    is_alive: bool,
     usage: Usage,
     now: Timestamp,
 }
@@ -55,12 +57,12 @@ impl Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (page, trust) = (&mut Page(encoder), Trust::new(&self.snapshot, &self.sources));
+        let (page, trust) = (&mut Page(encoder), Trust::new(&self.snapshot, &self.sources, self.is_alive));
         capacity::sums(page, trust.capacity)?;
         capacity::numa(page, trust.allocation)?;
         capacity::room(page, trust.allocation)?;
         pods::write(page, &self.snapshot.pods, &trust, self.now)?;
-        activity::findings(page, trust.findings)?;
+        findings::write(page, &self.snapshot, &trust)?;
         activity::counters(page, &self.snapshot.counters)?;
         activity::agent(page, &self.snapshot, &self.sources)?;
         self.usage.write(page, trust.measured_pods)

@@ -22,6 +22,15 @@ pub(super) fn write(page: &mut Page, all: &[PodReport], trust: &Trust, now: Time
         trust.allocation.into_iter().flat_map(|_| PodState::ALL.map(count)),
     )?;
 
+    let states = all.iter().filter(|_| trust.allocation.is_some()).filter_map(|pod| {
+        let state = match pod.view.state {
+            PodState::Shared => pod.lost_cpus.then_some("lost")?,
+            state => state.as_str(),
+        };
+        Some(((labels(pod), [("state", state)]), 1))
+    });
+    page.gauge("pod_state", "1 for each pod that has exclusive CPUs, is owed some, or has lost them.", states)?;
+
     let pending = trust.listed_pods.iter().filter_map(|pod| {
         let resize = pod.pending_resize.as_ref()?;
         // The time may come from a clock that is ahead of this one.

@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use numapod_cgroupv2::{Options, Stats, Tree};
-use numapod_node::KubeletPolicy;
+use numapod_node::{Finding, FindingKind, KubeletPolicy, Mode, PodReport};
+use numapod_podspec::PodState;
 
 use super::*;
 use crate::health::Source;
@@ -35,7 +36,7 @@ fn page_with(snapshot: Snapshot, down: &[Source], usage: Usage) -> String {
         age: Some(Duration::from_secs(2)),
     };
     let (sources, now) = (Source::ALL.map(status).into(), THEN + Duration::from_secs(90));
-    Scrape { snapshot: Arc::new(snapshot), sources, usage, now }.into_text().unwrap()
+    Scrape { snapshot: Arc::new(snapshot), sources, is_alive: true, usage, now }.into_text().unwrap()
 }
 
 /// Each series, without the prefix, and its value.
@@ -104,6 +105,52 @@ fn pods_have_their_state_resize_findings_and_usage() {
             (r#"container_cpu_usage_seconds_total{namespace="shop",pod="db",container="proxy"}"#, 1.5),
         ],
     );
+}
+
+#[test]
+fn a_pod_is_named_with_its_state_unless_it_never_had_exclusive_cpus() {
+    let mut snapshot = snapshot();
+    snapshot.pods.push(PodReport { lost_cpus: true, ..shared_pod("resized", &[]) });
+    let mut late = shared_pod("late", &[]);
+    late.view.state = PodState::Waiting;
+    snapshot.pods.push(late);
+    let page = page(snapshot, &[]);
+    assert_eq!(
+        page.lines().filter_map(|line| line.strip_prefix("numapod_pod_state")).collect::<Vec<_>>(),
+        [
+            r#"{namespace="shop",pod="db",state="placed"} 1"#,
+            r#"{namespace="shop",pod="resized",state="lost"} 1"#,
+            r#"{namespace="shop",pod="late",state="waiting"} 1"#,
+        ]
+    );
+}
+
+#[test]
+fn no_kind_of_finding_is_zero_unless_all_was_judged() {
+    let kinds = |page: String| page.matches("\nnumapod_findings{").count();
+    assert_eq!(kinds(page(snapshot(), &[Source::Nri])), FindingKind::ALL.len());
+    assert_eq!(kinds(page(snapshot(), &[Source::Api])), 1);
+    assert_eq!(kinds(page(Snapshot { policy: Some(KubeletPolicy::Static), ..snapshot() }, &[Source::PodResources])), 1);
+    let mut unverified = snapshot();
+    unverified.findings[0].kind = FindingKind::Unverified;
+    assert_eq!(kinds(page(unverified, &[])), 1);
+
+    let (snapshot, usage) = (Arc::new(snapshot()), Usage::default());
+    let hung = Scrape { snapshot, sources: Vec::new(), is_alive: false, usage, now: THEN }.into_text().unwrap();
+    assert!(names(&hung).is_disjoint(&["findings", "pod_state", "pods", "node_applied"].into()), "{hung}");
+}
+
+#[test]
+fn drift_of_limits_is_actionable_only_on_a_pod_that_numapod_has_placed() {
+    let mut snapshot = snapshot();
+    let cpuset = snapshot.findings[0].clone();
+    for pod in ["db", "web"] {
+        snapshot.findings.push(Finding { pod: pod.into(), file: "memory.oom.group".into(), ..cpuset.clone() });
+    }
+    for (mode, actionable) in [(Mode::Enforce, 2.0), (Mode::Audit, 1.0)] {
+        let expected = [(r#"findings{kind="drift"}"#, 3.0), (r#"actionable_findings{kind="drift"}"#, actionable)];
+        assert_has(&page(Snapshot { mode, ..snapshot.clone() }, &[]), &expected);
+    }
 }
 
 #[test]

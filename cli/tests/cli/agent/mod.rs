@@ -5,6 +5,8 @@ mod bad_input;
 mod commands;
 mod outages;
 mod placement;
+mod removal;
+mod reports;
 mod resize;
 mod start;
 mod static_policy;

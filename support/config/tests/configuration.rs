@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use numapod_agent::Config;
+use numapod_config::Config;
 use serde_json::Value;
 
-const MANUAL: &str = include_str!("../../docs/configuration.md");
-const VALUES: &str = include_str!("../../daemonset/chart/values.yaml");
-const SCHEMA: &str = include_str!("../../daemonset/chart/values.schema.json");
-const MANIFEST: &str = include_str!("../../daemonset/numapod.yaml");
+const MANUAL: &str = include_str!("../../../docs/configuration.md");
+const VALUES: &str = include_str!("../../../daemonset/chart/values.yaml");
+const SCHEMA: &str = include_str!("../../../daemonset/chart/values.schema.json");
+const MANIFEST: &str = include_str!("../../../daemonset/numapod.yaml");
 
 /// Defaults by dotted key, such as `paths.socket`.
 type Defaults = BTreeMap<String, Value>;

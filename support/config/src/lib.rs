@@ -3,7 +3,7 @@
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
-use numapod_node::{Isolation, Mode, Quota, Settings};
+use numapod_node::{Isolation, Mode, Quota, Repair, Settings};
 use numapod_podspec::{Namespaces, Preferences, Rules};
 use numapod_topology::CpuSet;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,7 @@ pub struct Config {
     pub vm_runtime_classes: Vec<String>,
     pub defaults: Preferences,
     pub quota: Quota,
+    pub repair: Repair,
     pub reclaim: bool,
     pub isolation: Isolation,
     /// The default, `[::]`, stands for every address of either family, also on a node without IPv6.
@@ -51,6 +52,7 @@ impl Default for Config {
             vm_runtime_classes: rules.vm_runtime_classes,
             defaults: rules.defaults,
             quota: Quota::default(),
+            repair: Repair::default(),
             reclaim: true,
             isolation: Isolation::default(),
             metrics_address: (Ipv6Addr::UNSPECIFIED, 9847).into(),
@@ -86,7 +88,8 @@ impl Config {
         self.reserved_cpus.clone().filter(|cpus| !cpus.is_empty())
     }
 
-    pub(crate) fn settings(&self) -> Option<Settings> {
+    /// `None` if no mode is set. `own_pod` is the UID of the pod that the agent runs in.
+    pub fn settings(&self, own_pod: Option<String>) -> Option<Settings> {
         Some(Settings {
             mode: self.mode?,
             reserved_cpus: self.reserved(),
@@ -94,8 +97,20 @@ impl Config {
             quota: self.quota,
             reclaim: self.reclaim,
             isolation: self.isolation,
-            repair: Default::default(),
-            own_pod: None,
+            repair: self.repair,
+            own_pod,
         })
     }
+}
+
+/// The dotted key whose value keeps `yaml` from being read as a [`Config`], since the parser's errors give only a line.
+pub fn key_at_fault(yaml: &str) -> Option<String> {
+    let mut track = serde_path_to_error::Track::new();
+    serde_saphyr::with_deserializer_from_str(yaml, |yaml| {
+        Config::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+    })
+    .err()?;
+    let path = track.path();
+    let is_key = |segment: &serde_path_to_error::Segment| !matches!(segment, serde_path_to_error::Segment::Unknown);
+    (path.iter().len() > 0 && path.iter().all(is_key)).then(|| path.to_string())
 }

@@ -1,0 +1,54 @@
+//! All that `numapod status` asks the agent, and its verdict.
+
+use anyhow::Result;
+use numapod_api::v1;
+use numapod_topology::Machine;
+use serde::Serialize;
+
+use crate::Verdict;
+use crate::agent_client::{self, Client, answer};
+use crate::answers::{Placements, Status, Sums};
+
+/// Its JSON has the `sharedCpus` and `pods` of `plan`.
+#[derive(PartialEq, Serialize)]
+pub(super) struct Messages {
+    #[serde(flatten)]
+    placements: v1::Placements,
+    #[serde(flatten)]
+    agent: v1::Status,
+    capacity: v1::Capacity,
+    #[serde(skip)]
+    pub machine: Machine,
+}
+
+pub(super) struct Report {
+    pub messages: Messages,
+    pub placements: Placements,
+    pub agent: Status,
+    /// Of CPU and of memory.
+    pub sums: Option<(Sums, Sums)>,
+}
+
+impl Report {
+    pub(super) async fn fetch(client: &mut Client) -> Result<Self> {
+        let messages = Messages {
+            placements: answer(client.list_placements(v1::ListPlacementsRequest {}).await)?,
+            agent: answer(client.get_status(v1::GetStatusRequest {}).await)?,
+            capacity: answer(client.get_capacity(v1::GetCapacityRequest {}).await)?,
+            machine: agent_client::cpu_layout(client).await?,
+        };
+        let v1::Capacity { cpu_millis, memory_bytes, .. } = &messages.capacity;
+        Ok(Self {
+            placements: (&messages.placements).try_into()?,
+            agent: (&messages.agent).into(),
+            sums: cpu_millis.as_ref().map(Sums::from).zip(memory_bytes.as_ref().map(Sums::from)),
+            messages,
+        })
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        let Status { mode, findings, unjudged, .. } = &self.agent;
+        let has_fault = self.placements.pods.iter().any(|pod| pod.is_at_fault(mode));
+        Verdict::finding_if(has_fault || !findings.is_empty() || !unjudged.is_empty())
+    }
+}

@@ -1,0 +1,1 @@
+{{- include "numapod.networkPolicy" (list $ "agent") }}
