@@ -15,7 +15,7 @@ export NUMAPOD_TOPOLOGIES ?= $(abspath ../shared/topologies)
 IMAGE_ARCHIVE := dist/numapod-image.tar
 LAB_TARGETS := demo e2e e2e-full compare
 
-.PHONY: help build test lint bench image push dist manifests $(LAB_TARGETS)
+.PHONY: help build test lint bench image push dist manifests released $(LAB_TARGETS)
 # The lab runs one cluster at a time, and apt one installation.
 .NOTPARALLEL:
 
@@ -78,9 +78,15 @@ manifests:
 	@scripts/need helm
 	scripts/manifests daemonset
 
+## released    The last release's image and chart, which the lab upgrades from. RELEASED_IMAGE=FILE spares the build
+released:
+	@scripts/need toolchain
+	tests/lab/released
+
 ## demo        Boot the lab, then pin and resize a pod on it
 ## e2e         The end-to-end tests, on the lab
-## e2e-full    The same with a reboot, cgroupfs, crun and containerd 1.7
+## e2e-full    The same with the slow tests, a reboot, cgroupfs, crun and containerd 1.7
 ## compare     numapod beside the kubelet's own CPU policies, on the lab
 $(LAB_TARGETS): image
 	tests/lab/$@
+e2e e2e-full: released

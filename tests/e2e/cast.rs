@@ -31,6 +31,27 @@ pub(crate) fn single(name: &str, cpu: &str) -> Manifest {
     Manifest::new(name, [Container::guaranteed("app", cpu).script(NOTE_FIRST_CPUS)])
 }
 
+/// A Burstable pod whose primary `app` has 2 CPUs, beside a `proxy` of Istio's size.
+pub(crate) fn meshed(name: &str) -> Manifest {
+    Manifest::new(name, [Container::guaranteed("app", "2"), istio_proxy()]).asking("primary", "app")
+}
+
+pub(crate) fn istio_proxy() -> Container {
+    Container::new("proxy").request("cpu", "100m").request("memory", "128Mi").limit("cpu", "2").limit("memory", "1Gi")
+}
+
+/// A pod with 2500m in `spec.resources`, for `app: 2` and a `sidecar` with no resources.
+pub(crate) fn budgeted(name: &str) -> Manifest {
+    let budget = json!({"cpu": "2500m", "memory": "256Mi"});
+    Manifest::new(name, [Container::guaranteed("app", "2"), Container::new("sidecar")])
+        .with("resources", json!({"requests": budget, "limits": budget}))
+}
+
+/// A Guaranteed pod whose `app` has one CPU and 32Mi of hugepages.
+pub(crate) fn with_hugepages(name: &str) -> Manifest {
+    Manifest::new(name, [Container::guaranteed("app", "1").exactly("hugepages-2Mi", "32Mi")])
+}
+
 /// An ordinary pod of each QoS class, named for its class after `prefix`. Each has one container, `app`.
 pub(crate) fn neighbours(prefix: &str) -> Vec<Manifest> {
     let app = Container::new("app").script(NOTE_FIRST_CPUS);
@@ -111,11 +132,28 @@ pub(crate) fn beside_db(others: &[Manifest], test: impl FnOnce(&Lab, &Db) -> Res
 }
 
 pub(crate) fn await_no_findings(lab: &Lab) -> Result<()> {
-    eventually("the audit finds nothing", || {
-        let (status, report) = lab.numapod("audit")?;
-        ensure!(status == 0, "{report}");
-        Ok(())
-    })
+    eventually("the audit finds nothing", || ensure_exit(lab, "audit", 0))
+}
+
+/// Fails unless `numapod COMMAND` exits with this status on the node.
+pub(crate) fn ensure_exit(lab: &Lab, command: &str, expected: u8) -> Result<()> {
+    let (status, printed) = lab.numapod(command)?;
+    ensure!(status == expected, "numapod {command} exits {status}, not {expected}:\n{printed}");
+    Ok(())
+}
+
+pub(crate) fn ensure_finding(lab: &Lab, kind: &str) -> Result<()> {
+    ensure!(lab.metrics()?.sum("numapod_findings", &[("kind", kind)])? > 0.0, "there is no finding of kind {kind}");
+    Ok(())
+}
+
+/// Fails unless an OOM kill would end the whole of each running container of the pod, as the kubelet asks.
+pub(crate) fn ensure_group_kill(view: &View, pod: &str) -> Result<()> {
+    for container in view.pod(pod)?.running_containers() {
+        let found = view.container(pod, container)?.file("memory.oom.group")?;
+        ensure!(found == "1", "{pod}/{container} has memory.oom.group {found}");
+    }
+    Ok(())
 }
 
 /// Waits until the pod's `numapod.io/Placed` has this reason, and gives its message.

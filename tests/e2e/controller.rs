@@ -2,13 +2,8 @@
 //!
 //! Pods are slow to start, so one test runs every story side by side, each with a pod and a policy of the same name.
 
-use std::path::PathBuf;
-use std::process::Command;
-
 use anyhow::{Context, Result, ensure};
-use numapod_tests::lab::{
-    AGENT_NAMESPACE, Container, Lab, Manifest, Prometheus, eventually, repository, scenario, throughout,
-};
+use numapod_tests::lab::{AGENT_NAMESPACE, Container, Lab, Manifest, Prometheus, eventually, scenario, throughout};
 use serde_json::{Value, json};
 
 use crate::cast::{MIB, enforce, hold_memory};
@@ -157,13 +152,7 @@ fn one_spike_changes_nothing(lab: &Lab, prometheus: &Prometheus) -> Result<()> {
 
 /// Compares the report with the scheduler's view of this test's pods, and with the agent's metrics.
 fn capacity_matches(lab: &Lab) -> Result<()> {
-    let binary =
-        std::env::var_os("NUMAPOD_BIN").map_or_else(|| repository().join("target/release/numapod"), PathBuf::from);
-    let output = Command::new(&binary).args(["capacity", "-o", "json", "--kubeconfig"]).arg(lab.kubeconfig()).output();
-    let output = output.with_context(|| format!("cannot run {}", binary.display()))?;
-    let report: Value =
-        serde_json::from_slice(&output.stdout).context(String::from_utf8_lossy(&output.stderr).into_owned())?;
-
+    let (_, report) = lab.capacity()?;
     let millis = |quantity: &Value| {
         let text = quantity.as_str().unwrap_or("0");
         text.strip_suffix('m').map_or_else(|| text.parse::<u64>().map(|cores| cores * 1000), str::parse)

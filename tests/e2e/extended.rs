@@ -1,11 +1,11 @@
 //! Rarer cases.
 
 use anyhow::{Context, Result, ensure};
-use numapod_tests::lab::{Container, Manifest, eventually, repository, scenario};
+use numapod_tests::lab::{Container, Manifest, eventually, scenario};
 use serde_json::json;
 
 use crate::cast::{
-    Db, MIB, await_condition, await_no_findings, await_source, beside_db, db_and, enforce, neighbours, single,
+    Db, await_condition, await_no_findings, await_source, beside_db, db_and, enforce, neighbours, single,
 };
 use crate::faults::carry_on_without_the_api;
 use crate::witness::first_cpus;
@@ -119,36 +119,6 @@ fn containers_start_and_resize_while_drift_is_repaired() -> Result<()> {
 
 #[test]
 #[ignore = "slow"]
-fn hugepages_are_exported_in_bytes_and_draw_a_pod_to_their_node() -> Result<()> {
-    scenario(|lab| {
-        lab.arrange(&enforce(), &[])?;
-        // The kubelet counts hugepages only as it starts.
-        let set_pages = |count: u32| {
-            let file = "/sys/devices/system/node/node1/hugepages/hugepages-2048kB/nr_hugepages";
-            lab.ssh(&format!("echo {count} >{file}; systemctl restart kubelet"))?;
-            lab.await_agent()
-        };
-        set_pages(32)?;
-        let huge = [Manifest::new("huge", [Container::guaranteed("app", "1").exactly("hugepages-2Mi", "32Mi")])];
-        lab.create(&huge)?;
-        // The scheduler can learn of the pages before the kubelet's own admission does.
-        eventually("the pod runs", || {
-            if lab.pod("huge")?.0["status"]["phase"] == "Failed" {
-                lab.delete(&["huge"]).and_then(|()| lab.create(&huge))?;
-            }
-            lab.pod("huge")?.ensure_resized()
-        })?;
-        let cpus = lab.until("it is pinned", |view| view.exclusive("huge", "app", 1))?;
-        ensure!(lab.kernel()?.node_of(&cpus)? == 1, "it has CPU {cpus}");
-        lab.metrics()?.ensure("numapod_numa_hugepages_bytes", &[("numa_node", "1")], (64 * MIB) as f64)?;
-        await_no_findings(lab)?;
-        lab.delete(&["huge"])?;
-        set_pages(0)
-    })
-}
-
-#[test]
-#[ignore = "slow"]
 fn no_system_bus_means_direct_writes() -> Result<()> {
     scenario(|lab| {
         lab.keep_only(&[])?;
@@ -156,42 +126,5 @@ fn no_system_bus_means_direct_writes() -> Result<()> {
         await_source(lab, "systemd", false)?;
         Db::wait(lab, 3)?.resize(lab, 4)?;
         lab.keep_only(&[]).map(drop)
-    })
-}
-
-#[test]
-#[ignore = "slow"]
-fn the_plain_manifest_installs_an_agent_that_enforces() -> Result<()> {
-    scenario(|lab| {
-        lab.arrange(&enforce(), &[])?;
-        lab.uninstall()?;
-        let manifest = repository().join("daemonset/numapod.yaml").display().to_string();
-        lab.kubectl(&["apply", "-f", &manifest])?;
-        let pinned = lab.await_agent().and_then(|()| lab.start(&db_and([]))).and_then(|()| Db::wait(lab, 3));
-        // Helm cannot take these objects over, so they must go even after a failure.
-        lab.keep_only(&[])?;
-        lab.kubectl(&["delete", "-f", &manifest])?;
-        pinned.map(drop)
-    })
-}
-
-#[test]
-#[ignore = "slow"]
-fn reboot_ends_with_every_eligible_pod_placed() -> Result<()> {
-    scenario(|lab| {
-        lab.arrange(&enforce(), &db_and([single("other", "2")]))?;
-        Db::wait(lab, 3)?;
-        // With the agent kept away, the containers are sure to start before it.
-        lab.stop_agent()?;
-        lab.command(&["reboot"])?;
-        lab.until("the pods run again, unpinned", |view| {
-            for pod in &view.pods {
-                ensure!(view.cpus(pod.name(), "app")? == view.kernel.online, "{} is confined", pod.name());
-            }
-            Ok(())
-        })?;
-        lab.start_agent()?;
-        lab.until("both are pinned", |view| view.exclusive("other", "app", 2).and_then(|_| Db::read(view, 3)))?;
-        await_no_findings(lab)
     })
 }

@@ -39,10 +39,7 @@ pub(crate) fn carry_on_without_the_api(
     lab.command(&["api", outage])?;
 
     let manifest = single("static", "100m").json().to_string();
-    lab.command_with_input(
-        &["ssh", "cat >/root/static.json && mv /root/static.json /etc/kubernetes/manifests"],
-        manifest.as_bytes(),
-    )?;
+    lab.write_file("/etc/kubernetes/manifests/static.json", manifest.as_bytes())?;
     lab.ssh(&format!("echo {} >{app}/cpuset.cpus", view.kernel.online))?;
     eventually("the static pod runs off db's CPUs, and db is repaired", || {
         view.kernel = lab.kernel()?;
@@ -134,7 +131,6 @@ fn containerd_restarts() -> Result<()> {
 }
 
 #[test]
-#[ignore = "slow"]
 fn the_kubelet_restarts() -> Result<()> {
     restart_service("kubelet", "pod_resources")
 }

@@ -1,19 +1,10 @@
 //! The capacity metrics, against sums made here from the pods' own numbers.
 
 use anyhow::{Context, Result, ensure};
-use numapod_tests::lab::{Container, Manifest, NODE, Pod, eventually};
-use serde_json::Value;
+use numapod_tests::lab::{Container, Manifest, NODE, Pod, amount, eventually};
 
 use crate::cast::beside_db;
 use crate::witness::read_file;
-
-/// In cores or bytes; zero when absent.
-fn amount(quantity: &Value) -> Result<f64> {
-    let text = quantity.as_str().unwrap_or("0");
-    let units = [("m", 1e-3), ("Ki", 1024.0), ("Mi", 1024.0 * 1024.0), ("Gi", 1024.0 * 1024.0 * 1024.0), ("", 1.0)];
-    let parse = |(suffix, factor): (&str, f64)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor);
-    units.into_iter().find_map(parse).with_context(|| format!("unknown quantity {text}"))
-}
 
 /// The requests in the spec, and those in force. No pod of this test has init containers or overhead.
 fn desired_and_applied(pod: &Pod, resource: &str) -> Result<(f64, f64)> {

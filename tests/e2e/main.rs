@@ -5,6 +5,7 @@
 //! want the same pods and settings: a pod takes many seconds to start, and a change of kubelet policy far more.
 
 mod cast;
+mod ceilings;
 mod chart;
 mod controller;
 mod devices;
@@ -12,9 +13,18 @@ mod drift;
 mod extended;
 mod faults;
 mod figures;
+mod foreign;
+mod harm;
 mod monitoring;
 mod placement;
+mod reload;
+mod reports;
 mod resize;
 mod settings;
 mod static_policy;
+mod traces;
+mod twin;
+mod uninstall;
+mod upgrade;
+mod with_a_reboot;
 mod witness;

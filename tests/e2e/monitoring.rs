@@ -87,7 +87,7 @@ fn prometheus_scrapes_the_agent_and_every_dashboard_query_has_an_answer() -> Res
         let prometheus = Prometheus::start(lab, &[])?;
         // Some series exist only while a resize waits, or after a repair.
         lab.request_resize("guaranteed", &[("app", "cpu", "20")])?;
-        lab.ssh(&format!("echo 7 >{}/cpu.weight", lab.view()?.pod_cgroup("burstable")?.path))?;
+        lab.ssh(&format!("echo 7 >{}/cpu.weight", lab.view()?.pod_cgroup("db")?.path))?;
 
         let dashboard = fs::read_to_string(repository().join("daemonset/chart/files/dashboard.json"))?;
         let dashboard = serde_json::from_str(&dashboard)?;

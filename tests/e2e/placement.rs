@@ -3,24 +3,24 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use numapod_tests::lab::{Container, Lab, Manifest, View, scenario, throughout};
+use numapod_tests::lab::{Container, Lab, Manifest, OTHER_NAMESPACE, View, eventually, scenario, throughout};
 use serde_json::json;
 
 use crate::cast::{
-    Db, PLACED, await_condition, await_no_findings, beside_db, enforce, hold_memory, neighbours, with_sidecars,
+    Db, PLACED, await_condition, await_no_findings, beside_db, enforce, ensure_group_kill, hold_memory, istio_proxy,
+    meshed, neighbours, with_sidecars,
 };
+use crate::reload::{RELOAD, sparing_unplaced_pods};
 use crate::witness::first_cpus;
 
 /// One pod of each further kind. With `db` they hold 9 exclusive CPUs.
 fn kinds() -> Vec<Manifest> {
-    let istio = Container::new("proxy").request("cpu", "100m").request("memory", "128Mi");
-    let istio = istio.limit("cpu", "2").limit("memory", "1Gi");
     let budget = json!({"cpu": "4", "memory": "256Mi"});
     vec![
         Manifest::new("budget", [Container::guaranteed("app", "2"), Container::new("first"), Container::new("second")])
             .with("resources", json!({"requests": budget, "limits": budget})),
-        Manifest::new("meshed", [Container::guaranteed("app", "2"), istio.clone()]).asking("primary", "app"),
-        Manifest::new("near-miss", [Container::guaranteed("app", "1"), istio]),
+        meshed("meshed"),
+        Manifest::new("near-miss", [Container::guaranteed("app", "1"), istio_proxy()]),
         Manifest::new("bound", [Container::guaranteed("app", "2").script(&hold_memory(16))])
             .init([Container::guaranteed("prepare", "2").script("exit")])
             .asking("memory", "bind"),
@@ -88,6 +88,26 @@ fn bound_memory_has_only_the_node_of_its_cpus() -> Result<()> {
 }
 
 #[test]
+fn bound_memory_is_refused_outside_the_namespaces_that_may_bind() -> Result<()> {
+    beside_db(&kinds(), |lab, _| {
+        lab.open_other_namespace()?;
+        let pod = Manifest::new("unbound", [Container::guaranteed("app", "1")]).asking("memory", "bind");
+        lab.create(&[pod.in_namespace(OTHER_NAMESPACE)])?;
+        eventually("it is pinned, with the memory of both nodes and a warning", || {
+            let view = lab.view_of_all()?;
+            view.exclusive("unbound", "app", 1)?;
+            view.pod("unbound")?.message(PLACED, "Placed")?;
+            let mems = view.container("unbound", "app")?.file("cpuset.mems.effective")?;
+            ensure!(mems == "0-1", "its memory is bound to node {mems}");
+            let events = lab.agent_events(view.pod("unbound")?)?;
+            ensure!(events.iter().any(|event| event.contains("bindMemory")), "its events are {events:?}");
+            Ok(())
+        })?;
+        lab.empty_other_namespace()
+    })
+}
+
+#[test]
 fn burstable_pods_need_the_primary_annotation() -> Result<()> {
     beside_db(&kinds(), |lab, _| {
         lab.until("the named primary is pinned", |view| view.exclusive("meshed", "app", 2))?;
@@ -139,12 +159,16 @@ fn cpus_are_kept_through_a_systemd_reload_and_a_new_agent_until_the_pod_is_delet
         };
         await_gauges(&["db", "budget", "meshed", "bound"])?;
 
-        // With no agent to repair anything, this shows that systemd itself holds the sets.
+        // A changed node selector releases nothing. With no agent to repair, the reload shows that systemd has the sets.
         lab.stop_agent()?;
-        lab.ssh("systemctl daemon-reload")?;
+        ensure_same()?;
+        sparing_unplaced_pods(lab, || lab.ssh(RELOAD))?;
         throughout("nothing moves on a reload", 2, ensure_same)?;
         lab.start_agent()?;
         await_gauges(&["db", "budget", "meshed", "bound"])?;
+        lab.until("the placed pods have their group kill back", |view| {
+            ["db", "budget", "meshed", "bound"].iter().try_for_each(|pod| ensure_group_kill(view, pod))
+        })?;
         await_no_findings(lab)?;
         ensure_same()?;
 

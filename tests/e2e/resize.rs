@@ -1,11 +1,11 @@
 //! Each kind of in-place resize that Kubernetes 1.34 allows. Deferred, infeasible and blocked ones are in `figures`.
 
 use anyhow::{Result, ensure};
-use numapod_tests::lab::{Container, Lab, Manifest, View, eventually};
+use numapod_tests::lab::{Container, Lab, Manifest, View, eventually, within};
 use numapod_topology::CpuSet;
 use serde_json::json;
 
-use crate::cast::{Db, MIB, await_condition, await_event, await_no_findings, beside_db, single};
+use crate::cast::{Db, MIB, await_condition, await_event, await_no_findings, beside_db, single, with_hugepages};
 use crate::witness::{NOTE_FIRST_CPUS, first_cpus, read_file};
 
 fn resize_all(lab: &Lab, [app, proxy, logs]: [&str; 3]) -> Result<()> {
@@ -82,7 +82,9 @@ fn fractional_and_whole_sizes_move_a_pod_off_and_onto_the_node_pool() -> Result<
             ensure!(view.cpus("guaranteed", "app")? == &view.kernel.online - &db.set());
             ensure!(view.container("guaranteed", "app")?.file("cpu.max")? == "50000 100000");
             db.ensure_unmoved(view)
-        })
+        })?;
+        // It would be reported as having lost its CPUs for as long as it lives.
+        lab.delete(&["guaranteed"])
     })
 }
 
@@ -100,6 +102,31 @@ fn half_done_resizes_can_be_replaced_or_undone() -> Result<()> {
         for (before, after) in [(db, &replaced), (&replaced, &undone), (&undone, &restored)] {
             ensure!((&before.app | &after.app).len() <= 6, "{before:?} and {after:?} are no subsets of one slice of 6");
         }
+        await_no_findings(lab)
+    })
+}
+
+#[test]
+fn hugepages_are_exported_draw_a_pod_to_their_node_and_keep_their_limits_through_a_resize() -> Result<()> {
+    beside_db(&[with_hugepages("huge")], |lab, _| {
+        let cpus = lab.until("it is pinned", |view| view.exclusive("huge", "app", 1))?;
+        ensure!(lab.kernel()?.node_of(&cpus)? == 1, "it has CPU {cpus}");
+        lab.metrics()?.ensure("numapod_numa_hugepages_bytes", &[("numa_node", "1")], (64 * MIB) as f64)?;
+        let ensure_limits = || {
+            let view = lab.view()?;
+            for cgroup in [view.pod_cgroup("huge")?, view.container("huge", "app")?] {
+                for file in ["hugetlb.2MB.max", "hugetlb.2MB.rsvd.max"] {
+                    let found = cgroup.file(file)?;
+                    ensure!(found == (32 * MIB).to_string(), "{}/{file} is {found}", cgroup.path);
+                }
+            }
+            Ok(())
+        };
+        ensure_limits()?;
+        await_no_findings(lab)?;
+
+        lab.resize("huge", &[("app", "cpu", "2")])?;
+        within("the limits that the kubelet zeroes are back", 30, ensure_limits)?;
         await_no_findings(lab)
     })
 }
@@ -142,6 +169,29 @@ fn memory_shrinks_past_page_cache_and_bound_memory_grows_onto_a_second_node() ->
         }
         ensure!(lab.pod("store")?.restarts() == 0, "it was restarted");
         await_event(lab, "store", "reclaim")
+    })
+}
+
+#[test]
+#[ignore = "slow"]
+fn memory_shrinks_past_reclaimable_slab() -> Result<()> {
+    // Each name that is looked up and not found leaves an entry in the kernel's cache of names.
+    let fill_slab = format!(
+        "n=0
+         while read used </sys/fs/cgroup/memory.current && [ $used -lt {} ]; do
+           while n=$((n + 1)); [ ! -e /missing$n -a $((n % 1000)) != 0 ]; do :; done
+         done
+         echo >/full",
+        20 * MIB
+    );
+    beside_db(&[Manifest::new("slab", [Container::guaranteed("app", "1").script(&fill_slab)])], |lab, _| {
+        lab.until("the cache of names is full", |view| read_file(lab, view, "slab", "app", "/full"))?;
+        let stat = format!("{}/memory.stat", lab.view()?.container("slab", "app")?.path);
+        let slab: u64 = lab.ssh(&format!("sed -n 's/^slab_reclaimable //p' {stat}"))?.trim().parse()?;
+        ensure!(slab > 12 * MIB, "only {slab} bytes are slab, so that is not in the way");
+        lab.resize("slab", &[("app", "memory", "12Mi")])?;
+        ensure!(lab.pod("slab")?.restarts() == 0, "it was restarted");
+        Ok(())
     })
 }
 

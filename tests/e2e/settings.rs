@@ -1,17 +1,16 @@
-//! `helm upgrade` to other values while pods run, and at last numapod's removal.
-
-use std::collections::BTreeMap;
+//! `helm upgrade` to other values while pods run.
 
 use anyhow::{Result, ensure};
-use numapod_tests::lab::{Cgroup, Lab, View, eventually, scenario, throughout};
+use numapod_tests::lab::{eventually, scenario, throughout};
 use numapod_topology::CpuSet;
 use serde_json::{Value, json};
 
-use crate::cast::{Db, PLACED, await_no_findings, await_source, beside_db, db_and, neighbours, single, with_sidecars};
+use crate::cast::{Db, await_no_findings, await_source, beside_db, db_and, ensure_exit, ensure_finding, single};
+use crate::devices::ensure_scope_untouched;
 use crate::drift::ForeignWrite;
 use crate::witness::{Witness, first_cpus};
 
-fn partitions() -> Value {
+pub(crate) fn partitions() -> Value {
     json!({"isolation": "partition", "reservedCpus": "0-1"})
 }
 
@@ -50,7 +49,7 @@ fn audit_mode_reports_foreign_writes_and_leaves_them() -> Result<()> {
 
 #[test]
 #[ignore = "slow"]
-fn no_nri_socket_means_pinning_just_after_the_start() -> Result<()> {
+fn no_nri_socket_means_pinning_just_after_the_start_which_is_reported_for_a_required_pod() -> Result<()> {
     scenario(|lab| {
         lab.arrange(&json!({"host": {"nriSocket": "/var/run/nri/absent.sock"}}), &db_and([]))?;
         await_source(lab, "nri", false)?;
@@ -58,12 +57,23 @@ fn no_nri_socket_means_pinning_just_after_the_start() -> Result<()> {
         ensure!(log.contains("io.containerd.nri.v1.nri"), "the log does not say how to turn NRI on:\n{log}");
         lab.create(&[single("unhooked", "2")])?;
         Db::wait(lab, 3)?.resize(lab, 4)?.resize(lab, 3)?;
-        lab.until("the new pod is pinned", |view| view.exclusive("unhooked", "app", 2)).map(drop)
+        lab.until("the new pod is pinned", |view| view.exclusive("unhooked", "app", 2))?;
+        // Nothing says whether it has a device.
+        ensure_scope_untouched(lab, "unhooked")?;
+        await_no_findings(lab)?;
+
+        lab.start(&[single("required", "2").asking("placement", "required")])?;
+        lab.until("the required pod is pinned", |view| view.exclusive("required", "app", 2))?;
+        eventually("its start is reported", || {
+            ensure_finding(lab, "started_unpinned")?;
+            ["status", "audit"].iter().try_for_each(|command| ensure_exit(lab, command, 1))
+        })?;
+        lab.delete(&["required"])?;
+        await_no_findings(lab)
     })
 }
 
 #[test]
-#[ignore = "slow"]
 fn partitions_keep_out_the_host_and_pods_that_start_with_no_agent() -> Result<()> {
     scenario(|lab| {
         lab.arrange(&partitions(), &db_and([]))?;
@@ -93,77 +103,6 @@ fn partitions_keep_out_the_host_and_pods_that_start_with_no_agent() -> Result<()
         lab.until("it is pinned", |view| view.exclusive("unseen", "app", 1))?;
         lab.delete(&["unseen"])?;
         await_partition(&db)?;
-        witness.ensure_unbroken(lab)
-    })
-}
-
-/// A cgroup's files, with what systemd would write there on its next reload.
-fn state(lab: &Lab, cgroup: &Cgroup) -> Result<(BTreeMap<String, String>, String)> {
-    let unit = cgroup.path.rsplit('/').find(|name| name.ends_with(".scope") || name.ends_with(".slice"));
-    let show =
-        |unit| lab.ssh(&format!("systemctl show -p AllowedCPUs,AllowedMemoryNodes,CPUQuotaPerSecUSec -- {unit}"));
-    Ok((cgroup.files.clone(), unit.map(show).transpose()?.unwrap_or_default()))
-}
-
-/// Linux 6 refuses to empty the cpuset of a cgroup that has processes, so there a full set stands for none.
-fn view_with_full_sets_as_none(lab: &Lab) -> Result<View> {
-    let mut view = lab.view()?;
-    if lab.ssh("uname -r")?.starts_with("6.") {
-        let all = view.kernel.online.to_string();
-        let sets = view.kernel.cgroups.values_mut().filter_map(|cgroup| cgroup.files.get_mut("cpuset.cpus"));
-        sets.filter(|cpus| **cpus == all).for_each(String::clear);
-    }
-    Ok(view)
-}
-
-/// Fails unless each old pod's cgroups equal those of its twin, which numapod never saw.
-fn ensure_no_trace(lab: &Lab) -> Result<()> {
-    let view = view_with_full_sets_as_none(lab)?;
-    for name in ["db", "guaranteed"] {
-        let twin = format!("twin-{name}");
-        let mut pairs = vec![(view.pod_cgroup(name)?, view.pod_cgroup(&twin)?)];
-        for container in view.pod(name)?.running_containers() {
-            pairs.push((view.container(name, container)?, view.container(&twin, container)?));
-        }
-        for (old, new) in pairs {
-            let (found, expected) = (state(lab, old)?, state(lab, new)?);
-            ensure!(found == expected, "{} has {found:#?}, and its twin {expected:#?}", old.path);
-        }
-        ensure!(view.pod(name)?.condition(PLACED).is_none(), "{name} still has the condition");
-    }
-    // The twins share their parents with the old pods, so these are held against what the kubelet alone sets.
-    let (kernel, root) = (&view.kernel, view.kernel.root()?);
-    ensure!(kernel.init_cpus == kernel.online, "PID 1 has CPUs {}", kernel.init_cpus);
-    for cgroup in kernel.cgroups.values() {
-        let is_unset = |file| cgroup.files.get(file).is_none_or(String::is_empty);
-        ensure!(cgroup.path == root.path || is_unset("cpuset.cpus"), "{cgroup:?}");
-        ensure!(is_unset("cpuset.mems") && is_unset("cpuset.cpus.exclusive"), "{cgroup:?}");
-        ensure!(cgroup.threads.values().all(|cpus| *cpus == kernel.online), "{cgroup:?}");
-    }
-    Ok(())
-}
-
-#[test]
-#[ignore = "slow"]
-fn release_then_uninstall_leaves_a_node_that_never_had_numapod() -> Result<()> {
-    scenario(|lab| {
-        lab.arrange(&partitions(), &db_and([]))?;
-        Db::wait(lab, 3)?;
-        let witness = Witness::find(lab)?;
-        lab.uninstall()?;
-        lab.start(&[with_sidecars("twin-db"), neighbours("twin-").swap_remove(0)])?;
-        ensure_no_trace(lab)?;
-
-        lab.ssh("systemctl daemon-reload")?;
-        for pod in ["db", "twin-db"] {
-            lab.request_resize(pod, &[("app", "cpu", "4")])?;
-        }
-        ["db", "twin-db"].into_iter().try_for_each(|pod| lab.await_resized(pod))?;
-        ensure_no_trace(lab)?;
-        let kinds =
-            "daemonsets,configmaps,serviceaccounts,clusterroles,clusterrolebindings,validatingadmissionpolicies";
-        let left = lab.kubectl(&["get", kinds, "-A", "-l", "app.kubernetes.io/name=numapod", "-o", "name"])?;
-        ensure!(left.is_empty(), "these are left: {left}");
         witness.ensure_unbroken(lab)
     })
 }

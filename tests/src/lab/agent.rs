@@ -1,14 +1,23 @@
 //! Installs, stops and questions numapod on the lab, through its chart.
 
+use std::process::Command;
+use std::{env, fs};
+
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::cluster::http_get;
+use super::cluster::{http_get, run};
 use super::{AGENT_NAMESPACE, Lab, Metrics, Pod, eventually, repository};
 
 /// Where the agent's port 9847 appears on the host's loopback.
 pub(super) const METRICS_PORT: u16 = 19847;
+/// `tests/lab/install` gives it to the image of the last release.
+const RELEASED_TAG: &str = "released";
 const SELECTOR: &str = "app.kubernetes.io/name=numapod,app.kubernetes.io/component=agent";
+
+fn lab_values() -> Result<Value> {
+    Ok(serde_json::from_slice(&fs::read(repository().join("tests/lab/values.json"))?)?)
+}
 
 impl Lab {
     fn helm(&self, args: &[&str], input: &str) -> Result<String> {
@@ -22,30 +31,49 @@ impl Lab {
     /// Has the agent running with the chart values of `tests/lab/values.json`, and `changes` over them.
     /// It restarts only if they differ from the installed ones.
     pub fn install(&self, changes: &Value) -> Result<()> {
-        let mut values: Value = serde_json::from_str(include_str!("../../lab/values.json"))?;
+        let mut values = lab_values()?;
         for (key, value) in changes.as_object().context("chart values are an object")? {
             values[key] = value.clone();
         }
-        if self.installed_values().as_ref() != Some(&values) {
-            let chart = repository().join("daemonset/chart").display().to_string();
+        self.install_chart("daemonset/chart", &values)
+    }
+
+    /// Installs the chart and the image of the last release, as `make released` left them, with their defaults.
+    pub fn install_released(&self) -> Result<()> {
+        run(&[repository().join("tests/lab/install").display().to_string()], &["--load-released"], b"")?;
+        let mut image = lab_values()?["image"].take();
+        image["tag"] = RELEASED_TAG.into();
+        self.install_chart("dist/released/chart", &json!({"mode": "enforce", "image": image}))
+    }
+
+    fn install_chart(&self, chart: &str, values: &Value) -> Result<()> {
+        if self.installed_values().as_ref() != Some(values) {
+            let chart = repository().join(chart).display().to_string();
             let upgrade = ["upgrade", "--install", "--create-namespace", "numapod", &chart, "--values", "-"];
             self.helm(&upgrade, &values.to_string())?;
         }
         self.await_agent()
     }
 
-    /// Removes numapod as the manual says: `mode: release`, wait until it says that it is done, uninstall.
-    pub fn uninstall(&self) -> Result<()> {
-        if self.installed_values().is_none() {
-            return Ok(());
-        }
+    /// Sets `mode: release`, and waits until the agent says that it is done.
+    pub fn release(&self) -> Result<()> {
         self.install(&json!({"mode": "release"}))?;
         eventually("the agent says that the node is released", || {
             let log = self.ssh(&format!("cat /var/log/pods/*_{}/*/*.log", self.agent_pod()?.uid()))?;
             ensure!(log.contains("release complete"), "its log does not say so");
             Ok(())
-        })?;
-        self.helm(&["uninstall", "numapod"], "")?;
+        })
+    }
+
+    /// `helm uninstall`, which releases the node.
+    pub fn uninstall(&self) -> Result<()> {
+        if let Some(values) = self.installed_values() {
+            // These two release nothing as they go.
+            if values["mode"] == "audit" || values["image"]["tag"] == RELEASED_TAG {
+                self.release()?;
+            }
+            self.helm(&["uninstall", "numapod"], "")?;
+        }
         self.await_no_agent()
     }
 
@@ -71,7 +99,7 @@ impl Lab {
         self.kubectl(&["-n", AGENT_NAMESPACE, "patch", "daemonset", "numapod", "--patch", &patch]).map(drop)
     }
 
-    fn await_no_agent(&self) -> Result<()> {
+    pub fn await_no_agent(&self) -> Result<()> {
         eventually("the agent is gone", || {
             ensure!(self.pods(&["-n", AGENT_NAMESPACE, "-l", SELECTOR])?.is_empty(), "its pod is still there");
             Ok(())
@@ -124,6 +152,16 @@ impl Lab {
         let printed = self.ssh(&format!("status=0; numapod {args} 2>&1 || status=$?; printf '\\n%s' $status"))?;
         let (text, status) = printed.rsplit_once('\n').context("no exit status")?;
         Ok((status.parse()?, text.into()))
+    }
+
+    /// Runs `numapod capacity -o json` on the host as the administrator, and gives its exit status and its report.
+    pub fn capacity(&self) -> Result<(Option<i32>, Value)> {
+        let binary = env::var_os("NUMAPOD_BIN").map_or_else(|| repository().join("target/release/numapod"), Into::into);
+        let output =
+            Command::new(&binary).args(["capacity", "-o", "json", "--kubeconfig"]).arg(self.kubeconfig()).output();
+        let output = output.with_context(|| format!("cannot run {}", binary.display()))?;
+        let report = serde_json::from_slice(&output.stdout);
+        Ok((output.status.code(), report.with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?))
     }
 
     /// The logs of the containers in numapod's namespace.

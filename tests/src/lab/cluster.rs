@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::{Kernel, Manifest, Pod, View, eventually};
+use super::{Kernel, Manifest, Pod, Settings, View, eventually};
 
 /// Runs a program to its end or its time limit, whatever its exit status.
 fn output(program: &[String], args: &[&str], input: &[u8]) -> Result<Output> {
@@ -76,6 +76,13 @@ impl Cluster {
             .with_context(|| format!("on the node: {}", script.lines().next().unwrap_or_default()))
     }
 
+    /// Replaces a file of the node at once, so that no reader sees a part of it.
+    pub fn write_file(&self, path: &str, content: &[u8]) -> Result<()> {
+        // The kubelet passes over a manifest whose name starts with a dot.
+        let (folder, name) = path.rsplit_once('/').context("the path has no folder")?;
+        run(&self.node_shell, &[&format!("cat >{folder}/.{name} && mv {folder}/.{name} {path}")], content).map(drop)
+    }
+
     pub fn pods(&self, selection: &[&str]) -> Result<Vec<Pod>> {
         Ok(self.list(&[&["pods"], selection].concat())?.into_iter().map(Pod).collect())
     }
@@ -116,7 +123,7 @@ impl Cluster {
             return Ok(());
         }
         self.kubectl(
-            &[&["delete", "pod", "--ignore-not-found", "--grace-period=1", "--timeout=150s"], names].concat(),
+            &[&["delete", "pod", "--ignore-not-found", "--grace-period=1", "--timeout=240s"], names].concat(),
         )?;
         Ok(())
     }
@@ -150,7 +157,8 @@ impl Cluster {
 
     /// The events that numapod gave on this pod, each as `reason: message`.
     pub fn agent_events(&self, pod: &Pod) -> Result<Vec<String>> {
-        let events = self.list(&["events", "--field-selector", &format!("involvedObject.uid={}", pod.uid())])?;
+        let of_pod = format!("involvedObject.uid={}", pod.uid());
+        let events = self.list(&["events", "--namespace", pod.namespace(), "--field-selector", &of_pod])?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let is_ours = |event: &&Value| {
             [&event["source"]["component"], &event["reportingComponent"]].iter().any(|by| text(by).contains("numapod"))
@@ -175,6 +183,15 @@ impl Cluster {
 
     pub fn view(&self) -> Result<View> {
         Ok(View { pods: self.pods(&[])?, kernel: self.kernel()? })
+    }
+
+    /// With the pods of every namespace, whose names must then differ.
+    pub fn view_of_all(&self) -> Result<View> {
+        Ok(View { pods: self.pods(&["--all-namespaces"])?, kernel: self.kernel()? })
+    }
+
+    pub fn settings(&self) -> Result<Settings> {
+        Settings::parse(&self.ssh(include_str!("settings.sh"))?)
     }
 
     /// Looks at the node again and again until `check` succeeds.

@@ -6,6 +6,14 @@ use std::fmt;
 use anyhow::{Context, Result, bail};
 use numapod_topology::CpuSet;
 
+/// The CPUs' worth of time that a value of `cpu.max` gives.
+pub fn quota_cpus(cpu_max: &str) -> Result<f64> {
+    Ok(match cpu_max.split_once(' ').with_context(|| format!("{cpu_max:?} has no period"))? {
+        ("max", _) => f64::INFINITY,
+        (quota, period) => quota.parse::<f64>()? / period.parse::<f64>()?,
+    })
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Cgroup {
     pub path: String,
@@ -26,6 +34,21 @@ impl Cgroup {
 
     pub fn has_quota(&self) -> Result<bool> {
         Ok(!self.file("cpu.max")?.starts_with("max"))
+    }
+
+    /// How many CPUs' worth of time its quota gives, which is infinite with no quota.
+    pub fn quota(&self) -> Result<f64> {
+        quota_cpus(self.file("cpu.max")?)
+    }
+
+    /// The most CPUs that its own quota and its effective cpuset let it use.
+    pub fn ceiling(&self) -> Result<f64> {
+        Ok(self.quota()?.min(self.effective_cpus()?.count().into()))
+    }
+
+    /// The systemd unit that it is or lies in, if that is the cgroup driver.
+    pub fn unit(&self) -> Option<&str> {
+        self.path.rsplit('/').find(|name| name.ends_with(".scope") || name.ends_with(".slice"))
     }
 
     /// The oldest process, which in a container is its entry point.

@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Prints as PATH:LINE the files of every pod cgroup, the CPUs of each thread in them and of init, and the NUMA nodes.
 # Cgroups and threads come and go meanwhile, so a file that has vanished is no error.
-files=$(grep -rs '' /sys/fs/cgroup/kubepods* --include='cpuset.*' --include=cpu.{max,weight} --include=memory.max \
-  --include='hugetlb.*B.max' --include=cgroup.threads || true)
+files=$(grep -rs '' /sys/fs/cgroup/kubepods* --include='cpuset.*' --include=cpu.{max,weight} \
+  --include=memory.{max,oom.group} --include='hugetlb.*.max' --include=cgroup.threads || true)
 echo "$files"
 mapfile -t threads < <(sed -n 's|.*/cgroup.threads:\(.*\)|/proc/\1/status|p' <<<"$files")
 grep -sH Cpus_allowed_list /proc/1/status "${threads[@]}" || true

@@ -10,6 +10,14 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// A quantity in cores or bytes; zero when absent.
+pub fn amount(quantity: &Value) -> Result<f64> {
+    let text = quantity.as_str().unwrap_or("0");
+    let units = [("m", 1e-3), ("Ki", 1024.0), ("Mi", 1024.0 * 1024.0), ("Gi", 1024.0 * 1024.0 * 1024.0), ("", 1.0)];
+    let parse = |(suffix, factor): (&str, f64)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor);
+    units.into_iter().find_map(parse).with_context(|| format!("unknown quantity {text}"))
+}
+
 impl Pod {
     pub fn name(&self) -> &str {
         self.0["metadata"]["name"].as_str().unwrap_or_default()
@@ -17,6 +25,15 @@ impl Pod {
 
     pub fn uid(&self) -> &str {
         self.0["metadata"]["uid"].as_str().unwrap_or_default()
+    }
+
+    /// The UID in the name of its cgroup. A static pod's is not that of its mirror in the API.
+    pub fn cgroup_uid(&self) -> &str {
+        self.0["metadata"]["annotations"]["kubernetes.io/config.mirror"].as_str().unwrap_or(self.uid())
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.0["metadata"]["namespace"].as_str().unwrap_or_default()
     }
 
     pub fn ip(&self) -> Result<&str> {

@@ -10,10 +10,10 @@ use std::time::Instant;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::cluster::run;
-use super::{Cluster, Manifest, Pod};
+use super::{Cluster, Manifest, OTHER_NAMESPACE, Pod, eventually};
 
 /// The root of this checkout.
 pub fn repository() -> PathBuf {
@@ -99,6 +99,14 @@ impl Lab {
         self.arrange_keeping_policy(values, pods)
     }
 
+    /// Has the kubelet on policy `none`, numapod uninstalled, and exactly these pods running.
+    pub fn arrange_without_agent(&self, pods: &[Manifest]) -> Result<()> {
+        self.set_cpu_policy(CpuPolicy::None)?;
+        let missing = self.keep_only(pods)?;
+        self.uninstall()?;
+        self.start(&missing)
+    }
+
     pub fn arrange_keeping_policy(&self, values: &Value, pods: &[Manifest]) -> Result<()> {
         let missing = self.keep_only(pods)?;
         self.install(values)?;
@@ -111,6 +119,17 @@ impl Lab {
         let (kept, others): (Vec<_>, Vec<_>) = self.pods(&[])?.into_iter().partition(is_wanted);
         self.delete(&Vec::from_iter(others.iter().map(Pod::name)))?;
         Ok(wanted.iter().filter(|manifest| kept.iter().all(|pod| pod.name() != manifest.name())).cloned().collect())
+    }
+
+    /// Makes [`OTHER_NAMESPACE`] ready for pods. A test that uses it ends with [`Self::empty_other_namespace`].
+    pub fn open_other_namespace(&self) -> Result<()> {
+        self.apply(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": OTHER_NAMESPACE}}))?;
+        eventually("it has a service account", || self.get(&["-n", OTHER_NAMESPACE, "serviceaccount", "default"]))?;
+        Ok(())
+    }
+
+    pub fn empty_other_namespace(&self) -> Result<()> {
+        self.kubectl(&["-n", OTHER_NAMESPACE, "delete", "pods,limitranges", "--all", "--timeout=240s"]).map(drop)
     }
 
     /// A change of policy needs an empty node, so it removes every pod and numapod.
@@ -133,6 +152,7 @@ impl Lab {
         self.command(&["api", "start"])?;
         self.ssh(include_str!("mend.sh"))?;
         self.kubectl(&["delete", "deployments,statefulsets,resourcequotas,limitranges", "--all"])?;
+        self.empty_other_namespace()?;
         self.keep_only(&[])?;
         // A new agent has forgotten which repairs it was holding back. Either step fails where none is installed.
         let _ = self.select_nodes(Value::Null);

@@ -16,7 +16,7 @@ impl View {
     }
 
     pub fn pod_cgroup(&self, pod: &str) -> Result<&Cgroup> {
-        self.kernel.pod(self.pod(pod)?.uid())
+        self.kernel.pod(self.pod(pod)?.cgroup_uid())
     }
 
     pub fn container(&self, pod: &str, container: &str) -> Result<&Cgroup> {
@@ -54,9 +54,22 @@ impl View {
         Ok(cpus)
     }
 
+    /// The most CPUs that the pod's running containers can use together.
+    pub fn ceiling(&self, pod: &str) -> Result<f64> {
+        let each = self.pod(pod)?.running_containers().map(|container| self.container(pod, container)?.ceiling());
+        Ok(each.sum::<Result<f64>>()?.min(self.pod_cgroup(pod)?.ceiling()?))
+    }
+
+    /// Fails unless the container may run on all the CPUs that BestEffort pods have, and on no other.
+    pub fn ensure_on_node_pool(&self, pod: &str, container: &str) -> Result<()> {
+        let (cpus, pool) = (self.cpus(pod, container)?, self.kernel.qos("besteffort")?.effective_cpus()?);
+        ensure!(cpus == pool, "{pod}/{container} has CPUs {cpus}, and the node pool is {pool}");
+        Ok(())
+    }
+
     /// Fails if a thread of any other pod, in any namespace, can run on `cpus`.
     pub fn ensure_only(&self, pod: &str, cpus: &CpuSet) -> Result<()> {
-        let uid = self.pod(pod)?.uid();
+        let uid = self.pod(pod)?.cgroup_uid();
         for cgroup in self.kernel.cgroups.values().filter(|cgroup| !cgroup.belongs_to(uid)) {
             for (thread, allowed) in &cgroup.threads {
                 let path = &cgroup.path;

@@ -1,18 +1,27 @@
 //! Waiting on conditions. A check's error says what is not true yet.
 
+use std::env;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
 /// Far above what anything takes on an idle host, so that a busy one only makes tests slower.
-const PATIENCE: Duration = Duration::from_secs(150);
+const PATIENCE_SECONDS: u64 = 240;
 /// A check costs the emulated node time that it needs for the very thing awaited.
 const PAUSE: Duration = Duration::from_millis(800);
 
 /// Repeats `check` until it succeeds, and gives its last error if it never does.
-pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+///
+/// The variable `PATIENCE` sets another number of seconds to wait, for one who expects a failure.
+pub fn eventually<T>(what: &str, check: impl FnMut() -> Result<T>) -> Result<T> {
+    let seconds = env::var("PATIENCE").map_or(Ok(PATIENCE_SECONDS), |text| text.parse());
+    within(what, seconds.context("PATIENCE is not a number of seconds")?, check)
+}
+
+/// Like [`eventually`], where coming late is itself the fault.
+pub fn within<T>(what: &str, seconds: u64, mut check: impl FnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + Duration::from_secs(seconds);
     loop {
         match check() {
             Err(_) if Instant::now() < deadline => sleep(PAUSE),

@@ -1,5 +1,6 @@
 //! The side-by-side of numapod and the kubelet's own policies. `docs/testing.md` gives the method.
 
+mod starts;
 mod table;
 mod workload;
 
@@ -21,6 +22,12 @@ struct Args {
     /// Length of each run's load
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=300))]
     seconds: u32,
+    /// Timed starts of a pod with numapod, and as many without, taking turns. On the lab only
+    #[arg(long, default_value_t = 20, conflicts_with = "kubeconfig")]
+    starts: u32,
+    /// Time those starts and nothing else
+    #[arg(long, conflicts_with = "kubeconfig")]
+    only_starts: bool,
     /// Measure this cluster instead of the lab. The node is fully loaded during each run
     #[arg(long, requires_all = ["node", "node_shell"])]
     kubeconfig: Option<String>,
@@ -66,7 +73,12 @@ fn main() -> Result<()> {
         let workload = Workload { cluster: &cluster, node, image: &args.image, runs: args.runs, seconds: args.seconds };
         table::print(&[(node, workload.measure()?)]);
     } else {
-        table::print(&on_the_lab(&args)?);
+        if !args.only_starts {
+            table::print(&on_the_lab(&args)?);
+        }
+        if args.starts > 0 {
+            table::print_starts(&starts::measure(&Lab::connect()?, args.starts)?);
+        }
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! The outcomes as a Markdown table, with a column per set-up.
 
+use crate::starts::{Start, Starts};
 use crate::workload::{Outcome, REPAIR_LIMIT_SECONDS, Repair, Run};
 
 /// The median, with the least and the most.
@@ -51,4 +52,21 @@ pub(crate) fn print(outcomes: &[(&str, Outcome)]) {
     for (row, (measure, _)) in columns.first().into_iter().flatten().enumerate() {
         println!("| {measure} | {} |", Vec::from_iter(columns.iter().map(|cells| cells[row].1.as_str())).join(" | "));
     }
+}
+
+/// The ratio is of the means, as a median of times that come in steps of a second jumps by a whole step.
+pub(crate) fn print_starts(starts: &Starts) {
+    let row = |measure: &str, seconds: fn(&Start) -> f64| {
+        let [stock, numapod] = [&starts.stock, &starts.numapod].map(|starts| {
+            let mean = starts.iter().map(seconds).sum::<f64>() / starts.len() as f64;
+            (mean, spread(starts.iter().map(seconds), 2).unwrap_or_default())
+        });
+        println!("| {measure} | {} | {} | {:.2} |", stock.1, numapod.1, numapod.0 / stock.0);
+    };
+    println!(
+        "\n| Pod start, s: median (least to most) | Stock kubelet | numapod | Ratio of the means |\n|---|--:|--:|--:|"
+    );
+    row("From the request until the pod is Ready", |start| start.until_ready);
+    row("Of that, from the sandbox to the last container in containerd's log", |start| start.in_runtime);
+    row("The rest", |start| start.until_ready - start.in_runtime);
 }
