@@ -4,42 +4,24 @@
 //! watches, resource versions, generations and subresources. It validates nothing and runs no controller: the test
 //! plays the kubelet, and scripts each refusal. A resource is known by its plural alone, whatever its API group.
 
+mod object;
 mod patch;
 mod request;
 mod selector;
 mod serve;
+mod state;
 mod store;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use self::object::Key;
 pub use self::request::{Refusal, Request, Verb};
-use self::store::{Key, Store};
+use self::state::{Shared, State};
 use crate::loopback::Loopback;
-
-type Script = Box<dyn FnMut(&Request) -> Option<Refusal> + Send>;
-
-#[derive(Default)]
-struct State {
-    store: Store,
-    log: Vec<Request>,
-    scripts: Vec<Script>,
-    delay: Duration,
-    down: bool,
-    minor_version: u32,
-}
-
-#[derive(Clone)]
-struct Shared(Arc<Mutex<State>>);
-
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// Serves until dropped. Its methods are synchronous, and safe to call from asynchronous tests too.
 pub struct ApiServer {

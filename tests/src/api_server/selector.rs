@@ -1,7 +1,7 @@
 //! Which objects a list or watch asks for.
 
+use super::object::{FIELDS, Key, Object};
 use super::request::{Refusal, Request};
-use super::store::{FIELDS, Key, Object};
 
 struct Requirement {
     name: String,

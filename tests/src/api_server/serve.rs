@@ -12,10 +12,12 @@ use hyper::body::Frame;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::object::Key;
+use super::patch;
 use super::request::{Refusal, Request, Verb};
 use super::selector::Selector;
-use super::store::{Key, Store};
-use super::{Shared, State, patch};
+use super::state::{Shared, State};
+use super::store::Store;
 
 pub(super) async fn handle(Extract(state): Extract<Shared>, head: Parts, body: Bytes) -> Response {
     let request = Request::parse(&head, &body);
