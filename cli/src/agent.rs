@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 use numapod_agent::{DaemonSetName, Identity};
 
+use crate::input;
 use crate::logging::Logging;
-use crate::{Verdict, input};
+use crate::verdict::Verdict;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -8,8 +8,9 @@ use numapod_node::FindingKind;
 
 use crate::agent_client::{self, Socket, answer};
 use crate::cluster::block_on;
+use crate::findings;
 use crate::output::{Output, Table, counted, printable};
-use crate::{Verdict, findings};
+use crate::verdict::Verdict;
 
 /// Shared libraries alone put a little of most pods' memory on another node.
 const NOTABLE_REMOTE_RATIO: f64 = 0.05;

@@ -1,10 +1,10 @@
 //! `numapod completions`: a shell's completion script.
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{Cli, Verdict, output};
+use crate::output;
+use crate::verdict::Verdict;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -12,10 +12,10 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(crate) fn run(args: Args) -> Result<Verdict> {
+pub(crate) fn run(args: Args, mut command: clap::Command) -> Result<Verdict> {
     // The generator panics when a write fails, so it does not get standard output itself.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "numapod", &mut script);
+    clap_complete::generate(args.shell, &mut command, "numapod", &mut script);
     output::print(String::from_utf8(script)?)?;
     Ok(Verdict::Fine)
 }

@@ -10,9 +10,9 @@ use numapod_controller::{Controller, Options, PrometheusOptions};
 use numapod_service::{http, shutdown};
 use tokio::net::TcpListener;
 
-use crate::Verdict;
 use crate::cluster::{ClusterArgs, block_on};
 use crate::logging::Logging;
+use crate::verdict::Verdict;
 
 /// As for Kubernetes' own controllers.
 const LEASE_DURATION: Duration = Duration::from_secs(15);

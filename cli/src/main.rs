@@ -24,12 +24,15 @@ mod release;
 mod status;
 mod topology;
 mod uninstall_hook;
+mod verdict;
 mod word;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::verdict::Verdict;
 
 /// Exclusive NUMA-aligned cores for Kubernetes pods, kept through in-place resize
 #[derive(Parser)]
@@ -72,20 +75,6 @@ enum Command {
     UninstallHook(uninstall_hook::Args),
 }
 
-/// What a command that ran to its end has found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Verdict {
-    Fine,
-    /// Something that needs attention, such as drift or a waiting pod.
-    Finding,
-}
-
-impl Verdict {
-    fn finding_if(found: bool) -> Self {
-        if found { Self::Finding } else { Self::Fine }
-    }
-}
-
 fn run(command: Command) -> Result<Verdict> {
     match command {
         Command::Agent(args) => agent::run(args),
@@ -98,7 +87,7 @@ fn run(command: Command) -> Result<Verdict> {
         Command::Plan(args) => plan::run(args),
         Command::Capacity(args) => capacity::run(args),
         Command::Controller(args) => controller::run(args),
-        Command::Completions(args) => completions::run(args),
+        Command::Completions(args) => completions::run(args, Cli::command()),
         Command::UninstallHook(args) => uninstall_hook::run(args),
     }
 }

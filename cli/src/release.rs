@@ -10,7 +10,8 @@ use numapod_podspec::CONDITION;
 
 use crate::cluster::{ClusterArgs, block_on};
 use crate::output::{self, printable};
-use crate::{Verdict, findings, input};
+use crate::verdict::Verdict;
+use crate::{findings, input};
 
 const MAX_FINDINGS: usize = 20;
 

@@ -9,10 +9,10 @@ use anyhow::{Context, Result};
 use numapod_manifest::Input;
 use numapod_topology::{CpuId, CpuSet, Description, Machine, NodeSet, NumaNode};
 
-use crate::Verdict;
 use crate::core_grid::{CoreGrid, ISOLATED, Mark};
 use crate::input;
 use crate::output::{self, HEADING, Output, bytes, counted};
+use crate::verdict::Verdict;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -15,9 +15,9 @@ use numapod_agent::{DaemonSetName, NODE_RELEASED};
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::Verdict;
 use crate::cluster::{Cluster, ClusterArgs, block_on};
 use crate::output::{self, counted, printable};
+use crate::verdict::Verdict;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// Helm adds this to what it installs, and `helm template` does not.

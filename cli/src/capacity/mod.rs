@@ -10,9 +10,9 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use numapod_capacity::{Budgets, Clock, Inventory, Priorities, Report, SlimPod};
 
-use crate::Verdict;
 use crate::cluster::{self, Cluster, ClusterArgs, Refusal};
 use crate::output::{self, Output};
+use crate::verdict::Verdict;
 
 const PODS_THAT_COUNT: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 

@@ -8,7 +8,7 @@ use numapod_cgroupv2::{CgroupId, CgroupState, Driver, Error, Options, Partition,
 use numapod_config::Config;
 use numapod_node::{Isolation, Mode};
 
-use super::Check;
+use super::check::Check;
 
 pub(super) type States = Vec<(CgroupId, CgroupState)>;
 

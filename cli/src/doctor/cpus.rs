@@ -6,8 +6,8 @@ use numapod_node::{FindingKind, Isolation};
 use numapod_planner::default_reserved;
 use numapod_topology::{CpuSet, Machine};
 
-use super::Check;
 use super::cgroups::States;
+use super::check::Check;
 use crate::findings::Finding;
 use crate::output::counted;
 

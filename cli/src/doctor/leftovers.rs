@@ -3,8 +3,8 @@
 use numapod_cgroupv2::{CgroupId, QosClass};
 use numapod_topology::{CpuSet, Machine};
 
-use super::Check;
 use super::cgroups::States;
+use super::check::Check;
 
 const NAME: &str = "leftovers";
 

@@ -4,6 +4,7 @@
 //! agent's pod.
 
 mod cgroups;
+mod check;
 mod cpus;
 mod leftovers;
 mod peers;
@@ -17,9 +18,11 @@ use numapod_config::Config;
 use numapod_topology::Machine;
 use serde::Serialize;
 
+use self::check::{Check, Grade};
 use crate::cluster::block_on;
+use crate::input;
 use crate::output::{Output, printable};
-use crate::{Verdict, input};
+use crate::verdict::Verdict;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
@@ -31,39 +34,6 @@ pub(crate) struct Args {
     socket: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Grade {
-    Ok,
-    /// The agent works, but less well than it could.
-    Warn,
-    /// The agent cannot do what it is configured to do.
-    Fail,
-}
-
-#[derive(Debug, Serialize)]
-struct Check {
-    name: &'static str,
-    result: Grade,
-    detail: String,
-    /// Empty when there is nothing to mend.
-    fix: String,
-}
-
-impl Check {
-    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, result: Grade::Ok, detail: detail.into(), fix: String::new() }
-    }
-
-    fn warn(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { name, result: Grade::Warn, detail: detail.into(), fix: fix.into() }
-    }
-
-    fn fail(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { result: Grade::Fail, ..Self::warn(name, detail, fix) }
-    }
 }
 
 #[derive(Serialize)]

@@ -13,7 +13,7 @@ use numapod_podresources_proto::AllocatableResourcesRequest;
 use numapod_podresources_proto::pod_resources_lister_client::PodResourcesListerClient;
 use numapod_topology::{CpuSet, Machine};
 
-use super::Check;
+use super::check::Check;
 use crate::agent_client::{self, answer};
 use crate::answers::Status;
 

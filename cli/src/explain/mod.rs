@@ -16,8 +16,9 @@ use crate::answers::{self, Pod, Resize};
 use crate::cluster::{ClusterArgs, block_on};
 use crate::findings::{self, Finding};
 use crate::output::{self, HEADING, Output, Table, or_dash, printable};
+use crate::verdict::Verdict;
 use crate::word::Word;
-use crate::{Verdict, input, object_name};
+use crate::{input, object_name};
 use from_spec::State;
 
 #[derive(Debug, clap::Args)]

@@ -16,11 +16,11 @@ use numapod_podspec::PodState;
 use numapod_topology::{CpuSet, Machine};
 
 use self::simulation::{Outcome, Plan, simulate};
-use crate::Verdict;
 use crate::core_map::{CoreMap, MapPod};
 use crate::input::{self, load_config};
 use crate::output::{self, Output, Table, or_dash};
 use crate::topology::MachineArgs;
+use crate::verdict::Verdict;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

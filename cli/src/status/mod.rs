@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::Verdict;
 use crate::agent_client::{self, Client, Socket};
 use crate::cluster::block_on;
 use crate::output::{Format, Output};
+use crate::verdict::Verdict;
 use report::Report;
 use screen::Screen;
 

@@ -5,9 +5,9 @@ use numapod_api::v1;
 use numapod_topology::Machine;
 use serde::Serialize;
 
-use crate::Verdict;
 use crate::agent_client::{self, Client, answer};
 use crate::answers::{Placements, Status, Sums};
+use crate::verdict::Verdict;
 
 /// Its JSON has the `sharedCpus` and `pods` of `plan`.
 #[derive(PartialEq, Serialize)]
