@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use numapod_planner::{Allocator, default_reserved};
+use numapod_planner::{Allocator, reserved_cpus};
 use numapod_topology::{Machine, Parts};
 
 /// A name, and hwloc's synthetic description.
@@ -34,5 +34,5 @@ pub fn allocator((_, description): Shape) -> Allocator {
         ..Parts::default()
     };
     let machine = Arc::new(Machine::new(parts).expect("the parts come from a machine"));
-    Allocator::new(machine.clone(), default_reserved(&machine, 1))
+    Allocator::new(machine.clone(), reserved_cpus(&machine, None, 1, None))
 }

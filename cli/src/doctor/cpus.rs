@@ -3,7 +3,7 @@
 use numapod_cgroupv2::{CgroupId, QosClass};
 use numapod_config::Config;
 use numapod_node::{FindingKind, Isolation};
-use numapod_planner::default_reserved;
+use numapod_planner::reserved_cpus;
 use numapod_topology::{CpuSet, Machine};
 
 use super::cgroups::States;
@@ -21,7 +21,7 @@ pub(super) fn check_reserved(config: &Config, machine: &Machine, in_force: Optio
     const NAME: &str = "reserved-cpus";
     let (reserved, remark) = match config.reserved().or(in_force) {
         Some(reserved) => (reserved, ""),
-        None => (default_reserved(machine, 1), " (more if the kubelet keeps back over one CPU)"),
+        None => (reserved_cpus(machine, None, 1, None), " (more if the kubelet keeps back over one CPU)"),
     };
     let detail = format!("the reserved set is \"{reserved}\"{remark}");
     let offline = &reserved - machine.online();

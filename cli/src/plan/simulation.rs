@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use numapod_manifest::{Action, PodName, Spec};
 use numapod_planner::{Allocator, Change, Rank};
-use numapod_podspec::{PodState, PodView};
+use numapod_podspec::{Headroom, PodState, PodView};
 use numapod_topology::{CpuSet, Machine};
 use serde::{Serialize, Serializer};
 
-use super::admission::Room;
+use super::admission::allocatable;
 
 /// The result, in its public JSON form.
 #[derive(Serialize)]
@@ -66,12 +66,12 @@ struct Resident {
 
 struct Simulation {
     allocator: Allocator,
-    room: Room,
+    room: Headroom,
     residents: HashMap<PodName, Resident>,
 }
 
 pub(super) fn simulate(machine: Arc<Machine>, reserved: CpuSet, steps: Vec<(PodName, Action)>) -> Plan {
-    let room = Room::new(&machine, &reserved);
+    let room = allocatable(&machine, &reserved);
     let mut node = Simulation { allocator: Allocator::new(machine, reserved.clone()), room, residents: HashMap::new() };
     let steps = steps
         .into_iter()

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
-use numapod_planner::{Allocator, Claim, Demand, Rank, default_reserved};
+use numapod_planner::{Allocator, Claim, Demand, Rank, reserved_cpus};
 use numapod_topology::{CpuSet, NodeSet};
 
 use crate::node::Node;
@@ -64,7 +64,7 @@ impl Node {
         // Chosen once: a choice made anew when a reserved CPU goes offline would fall on some pod's CPU.
         let count = u32::try_from(kept_back).unwrap_or(1).max(1);
         if self.default_reserved.count() != count || self.default_reserved.is_disjoint(&usable) {
-            self.default_reserved = default_reserved(&self.machine, count);
+            self.default_reserved = reserved_cpus(&self.machine, None, count, None);
         }
         Some(named.unwrap_or_else(|| &self.default_reserved & &usable))
     }

@@ -13,7 +13,8 @@ use crate::decide::{Event, Transition};
 use crate::demand::{Demand, Rank};
 use crate::geometry::Geometry;
 use crate::memory::Ledger;
-use crate::placement::{Charge, Claim, Found, Page, Placement, State};
+use crate::page::Page;
+use crate::placement::{Charge, Claim, Found, Placement, State};
 use crate::reserved::{node_pool, pool_floor};
 use crate::usage::{LargestFit, NodeUsage};
 

@@ -6,9 +6,10 @@ use numapod_topology::{CpuSet, Machine};
 
 use crate::batches::batches;
 use crate::demand::{Demand, Rank};
+use crate::draft::{Draft, flaw};
+use crate::explain::{Growth, Refusal};
 use crate::geometry::Geometry;
-use crate::grow::{Growth, Refusal, Surroundings};
-use crate::holding::{Holding, flaw};
+use crate::grow::Surroundings;
 use crate::memory::{Ledger, Occasion, with_memory};
 use crate::placement::{Claim, Found, Placement, State};
 use crate::reason::{Cause, History, MemoryRemark, Reason, Summary};
@@ -55,9 +56,9 @@ impl Transition<'_> {
         self.found.cpus &= &untaken;
         self.found.mems = with_memory(&geometry.machine, &self.found.mems);
 
-        let mut holding = Holding::new(geometry, &demand, &self.found);
-        let is_arrival = holding.cpus().is_empty();
-        let outcome = if holding.is_complete() {
+        let mut draft = Draft::new(geometry, &demand, &self.found);
+        let is_arrival = draft.cpus().is_empty();
+        let outcome = if draft.is_complete() {
             Ok(None)
         } else if matches!(self.event, Event::Adoption | Event::Reconfiguration) {
             // The free CPUs may be those of a pod not yet adopted, or owed to one of higher rank.
@@ -65,12 +66,12 @@ impl Transition<'_> {
         } else {
             let around =
                 Surroundings { usable: &self.usable, free: &(&untaken - &self.found.cpus), ledger: self.ledger };
-            holding.grow(around, &self.found.mems).map(Some)
+            draft.grow(around, &self.found.mems).map(Some)
         };
 
         let arrival = outcome.as_ref().ok().and_then(Option::as_ref).filter(|_| is_arrival);
-        let placement = self.place(&holding, arrival);
-        let draining = holding.spare;
+        let placement = self.place(&draft, arrival);
+        let draining = draft.spare;
         let (state, reason) = match (outcome, &placement) {
             (Ok(_), None) => (State::Placed, Reason::default()),
             (Ok(growth), Some(placement)) => {
@@ -89,13 +90,13 @@ impl Transition<'_> {
         self.previous?.placement.as_ref()
     }
 
-    fn place(&mut self, holding: &Holding, arrival: Option<&Growth>) -> Option<Placement> {
-        let (demand, cpus) = (holding.demand, holding.cpus());
+    fn place(&mut self, draft: &Draft, arrival: Option<&Growth>) -> Option<Placement> {
+        let (demand, cpus) = (draft.demand, draft.cpus());
         if cpus.is_empty() {
             return None;
         }
         let memory = self.previous_placement().map(|placement| placement.memory.clone()).unwrap_or_default();
-        let exclusive = holding.slices_by_name();
+        let exclusive = draft.exclusive_by_name();
         let given = exclusive.iter().map(|(name, cpus)| (name.clone(), batches(&self.found, name, cpus))).collect();
         let mut placement = Placement { cpus, exclusive, given, mems: self.found.mems.clone(), memory };
         let has_grown = self.previous.is_some_and(|previous| demand.memory_bytes > previous.demand.memory_bytes);

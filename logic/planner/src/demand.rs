@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use numapod_topology::NodeSet;
 
-use crate::placement::Page;
+use crate::page::Page;
 
 /// A pod's needs and rules, with nothing of Kubernetes left in them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Demand {
-    /// The size of the pod set; what the slices leave is the pod pool. Without it the set is just the slices.
+    /// The size of the pod set; what exclusive containers leave is the pod pool. Without it there is no pool.
     pub budget: Option<u32>,
     /// Each exclusive container, and its CPU count.
     pub exclusive: Vec<(String, u32)>,

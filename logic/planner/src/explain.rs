@@ -3,10 +3,20 @@
 use numapod_topology::CpuSet;
 
 use crate::demand::Demand;
-use crate::geometry::Geometry;
-use crate::grow::{Growth, Refusal};
+use crate::geometry::{Domains, Geometry};
 use crate::reason::{Cause, Note, Rule, Verdict};
 use crate::search::{Choice, Query, Search, Want};
+
+pub(crate) struct Growth {
+    pub domains: Domains,
+    pub rule: Rule,
+    pub notes: Vec<Note>,
+}
+
+pub(crate) struct Refusal {
+    pub cause: Cause,
+    pub notes: Vec<Note>,
+}
 
 pub(crate) struct Attempt<'a> {
     pub geometry: &'a Geometry,

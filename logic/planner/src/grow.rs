@@ -1,13 +1,13 @@
-//! Finds the CPUs that a holding lacks among the free ones: all of them, or none and the cause.
+//! Finds the CPUs that a draft lacks among the free ones: all of them, or none and the cause.
 
 use numapod_topology::{CpuSet, NodeSet};
 
 use crate::demand::Demand;
-use crate::explain::Attempt;
-use crate::geometry::{Domains, Geometry};
-use crate::holding::{Holding, flaw, siblings};
+use crate::draft::{Draft, flaw, siblings};
+use crate::explain::{Attempt, Growth, Refusal};
+use crate::geometry::Geometry;
 use crate::memory::Ledger;
-use crate::reason::{Cause, Note, Rule};
+use crate::reason::Cause;
 use crate::search::{Choice, Query, Search, Want};
 
 /// The rest of the node, as one pod sees it.
@@ -19,18 +19,7 @@ pub(crate) struct Surroundings<'a> {
     pub ledger: &'a Ledger,
 }
 
-pub(crate) struct Growth {
-    pub domains: Domains,
-    pub rule: Rule,
-    pub notes: Vec<Note>,
-}
-
-pub(crate) struct Refusal {
-    pub cause: Cause,
-    pub notes: Vec<Note>,
-}
-
-impl Holding<'_> {
+impl Draft<'_> {
     pub(crate) fn is_complete(&self) -> bool {
         self.cpus().count() == self.demand.cpus() && flaw(self.demand).is_none()
     }
@@ -55,7 +44,7 @@ impl Holding<'_> {
         let attempt = Attempt { geometry, demand, query, home: if is_arrival { &home } else { &CpuSet::new() } };
 
         // The threads that complete the pod's own cores are the nearest of all.
-        let before = (self.slices.clone(), self.pool.clone());
+        let before = (self.exclusive.clone(), self.pool.clone());
         let completed = self.complete_cores(&available);
         let (available, want, held) = (&available - &completed, self.want(), self.cpus());
         let query = Query { available: &available, want: &want, beside: &held, ..query };
@@ -67,33 +56,34 @@ impl Holding<'_> {
             .filter(|choice| choice.domains.len() <= geometry.domains_of(&held).len().max(1))
             .or_else(|| if is_arrival { arrive(geometry, query, &home) } else { spread(geometry, query) });
         let Some(choice) = choice else {
-            (self.slices, self.pool) = before;
+            (self.exclusive, self.pool) = before;
             return Err(attempt.refusal(around.usable));
         };
-        self.carve(&choice.cpus);
+        self.distribute(&choice.cpus);
         self.spare -= &self.cpus();
         Ok(attempt.growth(choice))
     }
 
     fn stuck_on_isolated(&self) -> Option<Cause> {
-        let slice = self.needy_slices().into_iter().find(|&slice| self.is_isolated(slice))?;
-        Some(Cause::Isolated { container: self.demand.exclusive[slice].0.clone() })
+        let container = self.needy_containers().into_iter().find(|&container| self.is_isolated(container))?;
+        Some(Cause::Isolated { container: self.demand.exclusive[container].0.clone() })
     }
 
     fn want(&self) -> Want {
         let mut want = Want::any(self.demand.cpus() - self.cpus().count());
-        for slice in self.needy_slices() {
-            want.singles += u32::from(self.asked(slice) == 1);
-            want.whole.extend(self.demand.whole_cores.then(|| self.lacking(slice)));
+        for container in self.needy_containers() {
+            want.singles += u32::from(self.asked(container) == 1);
+            want.whole.extend(self.demand.whole_cores.then(|| self.lacking(container)));
         }
         want
     }
 
     fn complete_cores(&mut self, available: &CpuSet) -> CpuSet {
         let mut taken = CpuSet::new();
-        for slice in self.needy_slices() {
-            let cpus = siblings(self.geometry, &self.slices[slice], &(available - &taken), self.lacking(slice));
-            self.slices[slice] |= &cpus;
+        for container in self.needy_containers() {
+            let cpus =
+                siblings(self.geometry, &self.exclusive[container], &(available - &taken), self.lacking(container));
+            self.exclusive[container] |= &cpus;
             taken |= &cpus;
         }
         let lacking = self.demand.pool_cpus() - self.pool.count();

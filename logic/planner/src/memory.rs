@@ -8,7 +8,8 @@ use numapod_topology::{CpuSet, FreeMemory, Machine, MemoryKind, NodeId, NodeSet}
 
 use crate::demand::Demand;
 use crate::geometry::{Domains, Geometry};
-use crate::placement::{Charge, Page, Placement};
+use crate::page::Page;
+use crate::placement::{Charge, Placement};
 use crate::usage::MemoryUsage;
 
 /// Memory that an arriving pod's nodes must hold.
@@ -44,7 +45,7 @@ pub(crate) enum Occasion<'a> {
 struct Bank {
     capacity: u64,
     planned: u64,
-    /// The kernel's last figure, less what was promised since.
+    /// The kernel's last figure, less what was planned since.
     available: Option<u64>,
 }
 

@@ -5,14 +5,8 @@ use std::collections::BTreeMap;
 use numapod_topology::{CpuSet, NodeId, NodeSet};
 
 use crate::demand::{Demand, Rank};
+use crate::page::Page;
 use crate::reason::Reason;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Page {
-    Ordinary,
-    /// Hugepages of this many bytes each.
-    Huge(u64),
-}
 
 /// Memory planned on one NUMA node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +18,7 @@ pub struct Charge {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Placement {
-    /// The pod set: the slices and the pod pool.
+    /// The pod set: the exclusive CPUs and the pod pool.
     pub cpus: CpuSet,
     /// By container. In a short pod a set may be smaller than asked, or absent; none is empty.
     pub exclusive: BTreeMap<String, CpuSet>,
@@ -37,7 +31,7 @@ pub struct Placement {
 }
 
 impl Placement {
-    /// The pod pool: the part of the pod set that is in no slice.
+    /// The pod pool: the part of the pod set that is no container's own.
     pub fn pool(&self) -> CpuSet {
         self.exclusive.values().fold(self.cpus.clone(), |rest, cpus| &rest - cpus)
     }

@@ -23,7 +23,7 @@ pub fn node_pool(machine: &Machine, held: &CpuSet) -> CpuSet {
 }
 
 /// `count` CPUs, at least one, core by core from the lowest. Isolated CPUs cannot carry a pool, and are passed over.
-pub fn default_reserved(machine: &Machine, count: u32) -> CpuSet {
+fn default_reserved(machine: &Machine, count: u32) -> CpuSet {
     in_core_order(machine).take(count.max(1) as usize).collect()
 }
 

@@ -9,7 +9,7 @@ use numapod_topology::{CpuSet, NodeId};
 pub struct NodeUsage {
     pub node: NodeId,
     pub reserved: CpuSet,
-    /// In slices, or draining.
+    /// A container's own, or draining.
     pub exclusive: CpuSet,
     pub pod_pool: CpuSet,
     pub free: CpuSet,

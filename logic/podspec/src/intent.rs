@@ -5,6 +5,7 @@ use numapod_planner::Demand;
 use crate::annotations::{MAX_WARNINGS, MEMORY, PLACEMENT, PRIMARY, Primary};
 use crate::quantity::format_millis;
 use crate::rules::{Alignment, MemoryPolicy, PlacementPolicy, Preferences};
+use crate::size::whole_cpus;
 use crate::text::quoted;
 use crate::{ContainerFacts, PodFacts, PodSize, Qos, Resource, Rules, Size, near_miss};
 
@@ -115,7 +116,7 @@ impl PodFacts {
             return selection;
         }
         for (container, size) in self.sized(size).filter(|(container, _)| container.kind.is_long_running()) {
-            let Some(cpus) = guaranteed_whole_cpus(size) else { continue };
+            let Some(cpus) = size.guaranteed_whole_cpus() else { continue };
             if size.guarantees(Resource::Memory) {
                 selection.exclusive.push((container.name.clone(), cpus));
             } else {
@@ -157,15 +158,6 @@ impl PodFacts {
             ..Demand::default()
         }
     }
-}
-
-/// `None` for zero or a fraction. A count too large for any machine stays too large.
-fn whole_cpus(millis: u64) -> Option<u32> {
-    (millis > 0 && millis.is_multiple_of(1000)).then(|| u32::try_from(millis / 1000).unwrap_or(u32::MAX))
-}
-
-pub(crate) fn guaranteed_whole_cpus(size: &Size) -> Option<u32> {
-    whole_cpus(size.cpu_request?).filter(|_| size.guarantees(Resource::Cpu))
 }
 
 /// The CPUs of a container named as primary, or the rest of a sentence on why it gets none.

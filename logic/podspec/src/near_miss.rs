@@ -1,9 +1,8 @@
 //! Words for pods that get no exclusive CPUs.
 //!
-//! A near miss puts a condition on the pod, so only shapes that suggest a wish for exclusive CPUs count as one.
+//! A near miss puts a condition on the pod, so only shapes that seem meant for exclusive CPUs count as one.
 
 use crate::annotations::PRIMARY;
-use crate::intent::guaranteed_whole_cpus;
 use crate::quantity::format_millis;
 use crate::text::quoted;
 use crate::{ContainerKind, PodFacts, PodSize, Qos, Resource, Size};
@@ -57,7 +56,7 @@ fn fractional_request(pod: &PodFacts, size: &PodSize) -> Option<String> {
 fn spoiled_class(pod: &PodFacts, size: &PodSize) -> Option<String> {
     let long_running = pod.sized(size).filter(|(container, _)| container.kind.is_long_running());
     let (_, candidate) = long_running
-        .filter_map(|(container, size)| Some((guaranteed_whole_cpus(size)?, container)))
+        .filter_map(|(container, size)| Some((size.guaranteed_whole_cpus()?, container)))
         .max_by_key(|(cpus, _)| *cpus)?;
     let (culprit, flaw) = match &size.pod {
         Some(budget) => ("spec.resources".to_owned(), flaw(budget)?),

@@ -140,6 +140,10 @@ impl Size {
         self.effective_limit(resource).is_some_and(|limit| self.request(resource) == Some(limit))
     }
 
+    pub(crate) fn guaranteed_whole_cpus(&self) -> Option<u32> {
+        whole_cpus(self.cpu_request?).filter(|_| self.guarantees(Resource::Cpu))
+    }
+
     pub(crate) fn is_guaranteed(&self) -> bool {
         Resource::ALL.into_iter().all(|resource| self.guarantees(resource))
     }
@@ -166,4 +170,9 @@ impl PodSize {
     pub(crate) fn has_requests_of(&self, other: &Self) -> bool {
         self.blocks().zip(other.blocks()).all(|(ours, theirs)| ours.has_requests_of(theirs))
     }
+}
+
+/// `None` for zero or a fraction. A count too large for any machine stays too large.
+pub(crate) fn whole_cpus(millis: u64) -> Option<u32> {
+    (millis > 0 && millis.is_multiple_of(1000)).then(|| u32::try_from(millis / 1000).unwrap_or(u32::MAX))
 }

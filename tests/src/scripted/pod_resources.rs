@@ -93,13 +93,13 @@ impl PodResources {
         let state = self.service.lock();
         state.allocatable.cpu_ids.first()?;
         let set = |ids: &[i64]| ids.iter().filter_map(|&id| u32::try_from(id).ok()).map(CpuId).collect::<CpuSet>();
-        let less_slices = |cpus: CpuSet, pod: &proto::PodResources| {
+        let less_exclusive = |cpus: CpuSet, pod: &proto::PodResources| {
             pod.containers.iter().fold(cpus, |cpus, container| &cpus - &set(&container.cpu_ids))
         };
         let pod = state.pods.iter().find(|listed| listed.name == pod)?;
         let own = pod.containers.iter().find(|listed| listed.name == container).map(|listed| set(&listed.cpu_ids));
-        let shared = state.pods.iter().fold(all.clone(), |cpus, pod| less_slices(&cpus - &set(&pod.cpu_ids), pod));
-        own.into_iter().chain([less_slices(set(&pod.cpu_ids), pod), shared]).find(|cpus| !cpus.is_empty())
+        let shared = state.pods.iter().fold(all.clone(), |cpus, pod| less_exclusive(&cpus - &set(&pod.cpu_ids), pod));
+        own.into_iter().chain([less_exclusive(set(&pod.cpu_ids), pod), shared]).find(|cpus| !cpus.is_empty())
     }
 
     /// When each call so far came, refused ones included.

@@ -4,7 +4,7 @@ mod text;
 
 use numapod_topology::{NodeId, NodeSet};
 
-use crate::placement::Page;
+use crate::page::Page;
 
 /// Displays as one line, which stays the same until the claim is decided again.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

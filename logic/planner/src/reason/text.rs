@@ -9,7 +9,7 @@ use numapod_topology::{NodeId, NodeSet};
 
 use super::{Cause, History, MemoryRemark, Note, Reason, Rule, Summary, Verdict};
 use crate::bytes::format_bytes_rounded as bytes;
-use crate::placement::Page;
+use crate::page::Page;
 
 /// A line names no more nodes than this. The details name all.
 const NODES_IN_LINE: usize = 8;
@@ -169,7 +169,7 @@ fn write_cause(f: &mut Formatter<'_>, cause: &Cause, notes: &[Note]) -> fmt::Res
     }
 }
 
-/// The nodes that come closest to holding a pod, and what each has.
+/// The nodes that come closest to fitting a pod, and what each has.
 fn roomiest(notes: &[Note]) -> impl Display {
     let mut notes: Vec<&Note> = notes.iter().filter(|note| note.verdict != Verdict::NoCpus).collect();
     let left_out = notes.len().saturating_sub(NODES_IN_LINE);

@@ -1,17 +1,17 @@
-//! The order of choice. One search serves arrivals, growth, shrinking, and carving slices out of a pod set.
+//! The order of choice. One search serves arrivals, growth, shrinking, and sharing out a pod set.
 //!
-//! [`cover`] settles how many domains and how near; [`survey`] judges the cores within them; a
+//! [`cover`] settles how many domains and how near; [`inventory`] judges the cores within them; a
 //! [`Score`] puts the two in order.
 
 mod cover;
-mod survey;
+mod inventory;
 mod want;
 
 use numapod_topology::CpuSet;
 use smallvec::SmallVec;
 
 use self::cover::{Cover, Dimension};
-use self::survey::{Fit, Survey};
+use self::inventory::{Fit, Inventory};
 pub(crate) use self::want::{Stock, Want, deal};
 use crate::geometry::{Domains, Geometry, NODELESS_DISTANCE};
 use crate::memory::Need;
@@ -74,7 +74,7 @@ pub(crate) struct Choice {
 struct Trial {
     domains: Domains,
     score: Score,
-    survey: usize,
+    inventory: usize,
     fit: Fit,
 }
 
@@ -82,7 +82,7 @@ pub(crate) struct Search<'a> {
     geometry: &'a Geometry,
     query: Query<'a>,
     /// Of everything available first; then, on a hybrid machine, of each kind of core.
-    surveys: SmallVec<[Survey<'a>; 1]>,
+    inventories: SmallVec<[Inventory<'a>; 1]>,
     /// The isolated CPUs that this query could use.
     isolated: CpuSet,
     base: Domains,
@@ -97,16 +97,17 @@ impl<'a> Search<'a> {
             isolated = isolated.iter().filter(|&cpu| geometry.threads(geometry.slot_of(cpu)).len() == 1).collect();
         }
         let kinds = geometry.kinds.iter().filter(|_| geometry.kinds.len() > 1).map(|kind| kind & &balanced);
-        let surveys = [balanced.clone()].into_iter().chain(kinds).map(|cpus| Survey::new(geometry, cpus)).collect();
+        let inventories =
+            [balanced.clone()].into_iter().chain(kinds).map(|cpus| Inventory::new(geometry, cpus)).collect();
         let mut own_l3: Domains = query.beside.iter().map(|cpu| geometry.slots[geometry.slot_of(cpu)].l3).collect();
         own_l3.sort_unstable();
         own_l3.dedup();
-        Self { geometry, query, surveys, isolated, base: geometry.domains_of(query.beside), own_l3 }
+        Self { geometry, query, inventories, isolated, base: geometry.domains_of(query.beside), own_l3 }
     }
 
     /// What is available, less isolated CPUs.
     pub(crate) fn stock(&self) -> Stock {
-        self.surveys[0].total()
+        self.inventories[0].total()
     }
 
     /// Whether the CPUs exist at all, whatever the nodes and the memory.
@@ -158,7 +159,7 @@ impl<'a> Search<'a> {
         let accepts = |extra: &[usize]| {
             !is_strict || {
                 let domains = self.with_base(extra);
-                self.want_in(&domains).fits(&self.surveys[0].stock(&domains), &self.geometry.widths)
+                self.want_in(&domains).fits(&self.inventories[0].stock(&domains), &self.geometry.widths)
             }
         };
         let cover =
@@ -171,7 +172,7 @@ impl<'a> Search<'a> {
     fn dimensions(&self) -> Vec<Dimension> {
         let Query { want, memory, .. } = self.query;
         let stocks: Vec<_> = (0..self.geometry.domains.len())
-            .map(|domain| (self.surveys[0].stock(&[domain]), self.isolated_in(&[domain]).count()))
+            .map(|domain| (self.inventories[0].stock(&[domain]), self.isolated_in(&[domain]).count()))
             .collect();
         let cpus = |need: u32, supply: fn(&Stock, u32) -> u32| Dimension {
             need: need.into(),
@@ -224,14 +225,14 @@ impl<'a> Search<'a> {
             return None;
         }
         let want = self.want_in(&domains);
-        let spare_in_domains = self.surveys[0].stock(&domains).cpus.checked_sub(want.cpus)?;
+        let spare_in_domains = self.inventories[0].stock(&domains).cpus.checked_sub(want.cpus)?;
         let distance = (0..extra.len())
             .map(|at| self.pull(extra[at]) + self.geometry.distance_to_all(extra[at], &extra[..at]))
             .sum();
 
-        let fits = self.surveys.iter().enumerate().filter_map(|(index, survey)| {
-            let fit = survey.fit(&domains, &want, &self.own_l3)?;
-            // The survey of all kinds wins only where it beats each single kind on an earlier rule.
+        let fits = self.inventories.iter().enumerate().filter_map(|(index, inventory)| {
+            let fit = inventory.fit(&domains, &want, &self.own_l3)?;
+            // The inventory of all kinds wins only where it beats each single kind on an earlier rule.
             let kind = index.checked_sub(1);
             let score = Score {
                 distance,
@@ -245,12 +246,12 @@ impl<'a> Search<'a> {
             };
             Some((score, index, fit))
         });
-        let (score, survey, fit) = fits.min_by_key(|(score, ..)| *score)?;
-        Some(Trial { domains, score, survey, fit })
+        let (score, inventory, fit) = fits.min_by_key(|(score, ..)| *score)?;
+        Some(Trial { domains, score, inventory, fit })
     }
 
     fn choose(&self, trial: Trial, contenders: Vec<(usize, Score)>) -> Option<Choice> {
-        let cpus = &self.surveys[trial.survey].take(&trial.fit)? | &self.isolated_in(&trial.domains);
+        let cpus = &self.inventories[trial.inventory].take(&trial.fit)? | &self.isolated_in(&trial.domains);
         Some(Choice { cpus, domains: trial.domains, score: trial.score, contenders })
     }
 }

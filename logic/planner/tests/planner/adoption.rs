@@ -22,7 +22,7 @@ fn a_newly_reserved_cpu_is_swapped_only_after_every_pod_is_adopted() {
 }
 
 #[test]
-fn a_stopped_containers_slice_is_what_is_left_of_the_set() {
+fn a_stopped_containers_cpus_are_what_is_left_of_the_set() {
     let claim = Host::new(parts(1, 8, 1)).adopt("a", with_pool(3, 1), seen("2-5", &[], "2"));
     assert_eq!(claim.placement.unwrap().exclusive["app"], cpus("3-5"));
 }

@@ -1,12 +1,11 @@
-//! Seeded arrivals, resizes, departures, restarts and hotplug, with the promises checked after each.
+//! Seeded arrivals, resizes, departures, restarts and hotplug, with the rules checked after each.
 
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use numapod_planner::{Allocator, Claim, Demand, Found, Placement, Rank, State, check, default_reserved};
+use numapod_planner::{Allocator, Claim, Demand, Found, Placement, Rank, State, check, reserved_cpus};
 use numapod_topology::{CpuSet, Machine};
 
 use crate::oracle::Oracle;
@@ -23,7 +22,7 @@ struct Churn {
 
 impl Churn {
     fn run(name: &str, hardware: Machine, seed: u64, steps: u32) -> Allocator {
-        let allocator = Allocator::new(Arc::new(hardware.clone()), default_reserved(&hardware, 1));
+        let allocator = Allocator::new(Arc::new(hardware.clone()), reserved_cpus(&hardware, None, 1, None));
         let mut churn = Self { rng: Rng::with_seed(seed), hardware, allocator, context: String::new() };
         for step in 0..steps {
             churn.context = format!("{name}, seed {seed}, step {step}");
@@ -179,9 +178,8 @@ impl Churn {
         for (key, after) in self.allocator.claims() {
             let (before, context) = (&before[key], &self.context);
             let Some(old) = before.placement.as_ref() else { continue };
-            let is_whole = |slice: &CpuSet| {
-                slice.iter().filter_map(|cpu| machine.core_of(cpu)).all(|core| core.cpus.is_subset(slice))
-            };
+            let is_whole =
+                |own: &CpuSet| own.iter().filter_map(|cpu| machine.core_of(cpu)).all(|core| core.cpus.is_subset(own));
             if before.state == State::Placed
                 && old.cpus.is_disjoint(&lost)
                 && (!before.demand.whole_cores || old.exclusive.values().all(is_whole))
@@ -189,10 +187,10 @@ impl Churn {
                 assert_eq!(sets(after), sets(before), "{context}");
                 assert!(!changed.iter().any(|it| it == key) || !before.draining.is_disjoint(&lost), "{context}");
             } else if !before.demand.whole_cores {
-                for (name, slice) in &old.exclusive {
+                for (name, own) in &old.exclusive {
                     let now =
                         after.placement.as_ref().and_then(|new| new.exclusive.get(name)).cloned().unwrap_or_default();
-                    assert!((slice - &lost).is_subset(&now), "{context}: {before:?} to {after:?}");
+                    assert!((own - &lost).is_subset(&now), "{context}: {before:?} to {after:?}");
                 }
             }
         }
@@ -206,7 +204,7 @@ fn sets(claim: &Claim) -> Option<Placement> {
 }
 
 #[test]
-fn promises_hold_on_small_random_machines() {
+fn rules_hold_on_small_random_machines() {
     // On 579, a bound pod is adopted with more hugepages than its node has.
     for seed in seeds(150).chain([579]) {
         Churn::run("small", random::machine(&mut Rng::with_seed(seed), 4, 4), seed, 60);
@@ -214,14 +212,14 @@ fn promises_hold_on_small_random_machines() {
 }
 
 #[test]
-fn promises_hold_on_random_machines_too_large_for_the_exact_search() {
+fn rules_hold_on_random_machines_too_large_for_the_exact_search() {
     for seed in seeds(20) {
         Churn::run("large", random::machine(&mut Rng::with_seed(seed), 40, 4), seed, 60);
     }
 }
 
 #[test]
-fn promises_hold_on_epyc_shaped_machines() {
+fn rules_hold_on_epyc_shaped_machines() {
     let shapes = [
         "pack:2 [numa(memory=768GiB)] l3:12(size=32MiB) core:8 pu:2(indexes=2*192:1*2)",
         "pack:2 group:4 [numa(memory=192GiB)] l3:3(size=32MiB) core:8 pu:2(indexes=2*192:1*2)",
@@ -233,12 +231,10 @@ fn promises_hold_on_epyc_shaped_machines() {
 }
 
 #[test]
-fn promises_hold_on_recorded_machines() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/topologies");
-    let Ok(entries) = folder.read_dir() else {
-        // Unlike `eprintln!`, this is not captured by the test harness.
-        return writeln!(std::io::stderr(), "skipped: no hwloc files in {}", folder.display()).unwrap();
-    };
+#[ignore = "needs hwloc's XML files in $NUMAPOD_TOPOLOGIES"]
+fn rules_hold_on_recorded_machines() {
+    let folder = PathBuf::from(std::env::var_os("NUMAPOD_TOPOLOGIES").expect("NUMAPOD_TOPOLOGIES names a folder"));
+    let entries = folder.read_dir().unwrap();
     let paths: Vec<_> =
         entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("xml".as_ref())).collect();
     assert!(!paths.is_empty());

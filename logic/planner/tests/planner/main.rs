@@ -3,7 +3,6 @@
 #![allow(clippy::unwrap_used, reason = "test helpers fail by panicking")]
 
 mod adoption;
-mod checker;
 mod choice;
 mod churn;
 mod driver;

@@ -72,7 +72,7 @@ fn a_change_of_role_stays_within_the_pod_set() {
 }
 
 #[test]
-fn a_slice_does_not_grow_over_the_last_pool_cpu() {
+fn an_exclusive_container_does_not_grow_over_the_last_pool_cpu() {
     let mut host = Host::new(parts(1, 8, 1));
     let before = host.place("a", with_pool(3, 1));
     host.refuse("a", with_pool(4, 0), State::Short);

@@ -1,6 +1,6 @@
 //! Faults that users of other placers have met, and the queue of waiting pods.
 
-use numapod_planner::{Demand, Rank, State, default_reserved};
+use numapod_planner::{Demand, Rank, State, reserved_cpus};
 use numapod_topology::{Machine, MemoryKind, NodeId, NumaNode};
 
 use crate::support::*;
@@ -53,7 +53,7 @@ fn the_node_pool_is_never_empty() {
 }
 
 #[test]
-fn a_sidecar_and_an_app_get_disjoint_slices_and_nothing_more() {
+fn a_sidecar_and_an_app_get_disjoint_cpus_and_nothing_more() {
     let placement = Host::new(parts(1, 16, 1)).place("a", containers(&[("sidecar", 4), ("app", 4)]));
     assert_eq!(placement.cpus.len(), 8);
     assert!(placement.exclusive["sidecar"].is_disjoint(&placement.exclusive["app"]));
@@ -102,8 +102,11 @@ fn a_pod_that_cannot_fit_does_not_hold_up_the_queue() {
 #[test]
 fn reserved_cpus_come_core_by_core_from_the_lowest() {
     let machine = Machine::synthetic("pack:1 [numa] core:4 pu:2(indexes=2*4:1*2)").unwrap();
-    assert_eq!([0, 2, 3].map(|count| default_reserved(&machine, count)), [cpus("0"), cpus("0,4"), cpus("0-1,4")]);
-    assert_eq!(default_reserved(&machine.with_isolated(cpus("0,4")), 1), cpus("1"));
+    assert_eq!(
+        [0, 2, 3].map(|count| reserved_cpus(&machine, None, count, None)),
+        [cpus("0"), cpus("0,4"), cpus("0-1,4")]
+    );
+    assert_eq!(reserved_cpus(&machine.with_isolated(cpus("0,4")), None, 1, None), cpus("1"));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod capacity;
 mod eligibility;
 mod facts;
 mod fixture;
+mod headroom;
 mod layout;
 mod limits;
 mod manifests;

@@ -2,10 +2,19 @@
 
 use prost::{Message, encoding};
 
-use super::EventForm;
 use crate::{Container, Event, EventKind, Pod, Resources, wire};
 
 const CREATED: i32 = 1;
+
+/// How the events that have two forms are sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum EventForm {
+    /// Through NRI 0.11.
+    #[default]
+    StateChange,
+    /// From NRI 0.12.
+    OwnMethod,
+}
 
 /// The method and its payload.
 pub(super) fn event(event: &Event, form: EventForm) -> (&'static str, Vec<u8>) {

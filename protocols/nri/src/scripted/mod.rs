@@ -12,6 +12,7 @@ use bytes::Bytes;
 use prost::Message;
 use tokio::{net::UnixListener, time::timeout};
 
+pub use self::encode::EventForm;
 pub use crate::wire::Status;
 use crate::{
     Container, Error, Event, Pod,
@@ -22,23 +23,13 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// How the events that have two forms are sent.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum EventForm {
-    /// Through NRI 0.11.
-    #[default]
-    StateChange,
-    /// From NRI 0.12.
-    OwnMethod,
-}
-
 /// How the runtime behaves on one connection.
 #[derive(Clone, Debug)]
 pub struct Script {
-    /// What the plugin is told that the runtime waits for a reply. Zero is a runtime too old to say.
+    /// How long the runtime says that it waits for a reply. Zero is a runtime too old to say.
     pub request_timeout: Duration,
     /// Calls Configure, and has its answer, before it answers the registration.
-    pub configures_early: bool,
+    pub configures_first: bool,
     /// Refuses the registration with this message.
     pub refusal: Option<String>,
     pub form: EventForm,
@@ -46,7 +37,7 @@ pub struct Script {
 
 impl Default for Script {
     fn default() -> Self {
-        Self { request_timeout: PATIENCE, configures_early: false, refusal: None, form: EventForm::default() }
+        Self { request_timeout: PATIENCE, configures_first: false, refusal: None, form: EventForm::default() }
     }
 }
 
@@ -157,11 +148,11 @@ impl Peer {
         let registration = wire::RegisterRequest::decode(request.payload)?;
         self.plugin = format!("{}-{}", registration.index, registration.name);
 
-        if script.configures_early {
+        if script.configures_first {
             self.configure(script.request_timeout).await?;
         }
         let refusal = script.refusal.map(|message| Status { code: wire::code::UNKNOWN, message });
-        let configures_now = !script.configures_early && refusal.is_none();
+        let configures_now = !script.configures_first && refusal.is_none();
         let response = wire::Response::new(refusal.map_or(Ok(Bytes::new()), Err));
         self.connection.send(Channel::Runtime, frame.call_id, Kind::Response, response).await?;
         if configures_now {

@@ -7,8 +7,8 @@ use crate::rig::{Recorder, Rig, Seen, container, ending, field, number, pod};
 
 #[tokio::test]
 async fn it_registers_for_events_that_every_runtime_knows_however_early_configure_comes() {
-    for configures_early in [false, true] {
-        let mut rig = Rig::synchronized(Script { configures_early, ..Script::default() }).await;
+    for configures_first in [false, true] {
+        let mut rig = Rig::synchronized(Script { configures_first, ..Script::default() }).await;
         assert_eq!((rig.peer.plugin(), rig.peer.event_mask()), ("90-numapod", 0x1e9));
         assert_eq!(rig.peer.call("Configure", vec![]).await.unwrap().unwrap(), number(2, 0x1e9));
         rig.assert_serves().await;

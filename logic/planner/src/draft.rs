@@ -1,6 +1,6 @@
 //! A pod's CPUs while they are being fitted to its demand, using none but its own.
 //!
-//! The slices, the pool and the spare CPUs are always disjoint, and no CPU is lost between them.
+//! The exclusive CPUs, the pool and the spare CPUs are always disjoint, and no CPU is lost between them.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,78 +14,80 @@ use crate::placement::Found;
 use crate::reason::Cause;
 use crate::search::{Query, Search, Want};
 
-pub(crate) struct Holding<'a> {
+pub(crate) struct Draft<'a> {
     pub geometry: &'a Geometry,
     pub demand: &'a Demand,
     /// Parallel to the demand's exclusive containers.
-    pub slices: Vec<CpuSet>,
+    pub exclusive: Vec<CpuSet>,
     pub pool: CpuSet,
     pub spare: CpuSet,
 }
 
-impl<'a> Holding<'a> {
+impl<'a> Draft<'a> {
     /// Keeps all of `found` that the demand allows, and fills gaps from the rest. Its CPUs must be online.
     pub(crate) fn new(geometry: &'a Geometry, demand: &'a Demand, found: &Found) -> Self {
-        let slices = vec![CpuSet::new(); demand.exclusive.len()];
-        let mut holding = Self { geometry, demand, slices, pool: CpuSet::new(), spare: found.cpus.clone() };
+        let exclusive = vec![CpuSet::new(); demand.exclusive.len()];
+        let mut draft = Self { geometry, demand, exclusive, pool: CpuSet::new(), spare: found.cpus.clone() };
         if found.cpus.is_empty() {
-            return holding;
+            return draft;
         }
         let outside = if demand.single_node { &found.cpus - &main_node_cpus(geometry, found) } else { CpuSet::new() };
-        holding.spare -= &outside;
-        holding.keep_slices(found);
-        holding.pool = &(&found.pool & &holding.spare) - geometry.machine.isolated();
-        holding.spare -= &holding.pool;
+        draft.spare -= &outside;
+        draft.keep_exclusive(found);
+        draft.pool = &(&found.pool & &draft.spare) - geometry.machine.isolated();
+        draft.spare -= &draft.pool;
         if flaw(demand).is_none() {
-            holding.refill_slices();
+            draft.refill_exclusive();
         }
-        holding.resize_pool();
-        holding.spare |= &outside;
-        holding
+        draft.resize_pool();
+        draft.spare |= &outside;
+        draft
     }
 
     /// The pod set.
     pub(crate) fn cpus(&self) -> CpuSet {
-        self.slices.iter().chain([&self.pool]).collect()
+        self.exclusive.iter().chain([&self.pool]).collect()
     }
 
-    pub(crate) fn slices_by_name(&self) -> BTreeMap<String, CpuSet> {
-        let mut slices = BTreeMap::<String, CpuSet>::new();
-        for ((name, _), cpus) in self.demand.exclusive.iter().zip(&self.slices).filter(|(_, cpus)| !cpus.is_empty()) {
-            *slices.entry(name.clone()).or_default() |= cpus;
+    pub(crate) fn exclusive_by_name(&self) -> BTreeMap<String, CpuSet> {
+        let mut exclusive = BTreeMap::<String, CpuSet>::new();
+        for ((name, _), cpus) in self.demand.exclusive.iter().zip(&self.exclusive).filter(|(_, cpus)| !cpus.is_empty())
+        {
+            *exclusive.entry(name.clone()).or_default() |= cpus;
         }
-        slices
+        exclusive
     }
 
-    pub(crate) fn asked(&self, slice: usize) -> u32 {
-        self.demand.exclusive[slice].1
+    pub(crate) fn asked(&self, container: usize) -> u32 {
+        self.demand.exclusive[container].1
     }
 
-    pub(crate) fn lacking(&self, slice: usize) -> u32 {
-        self.asked(slice) - self.slices[slice].count()
+    pub(crate) fn lacking(&self, container: usize) -> u32 {
+        self.asked(container) - self.exclusive[container].count()
     }
 
-    /// The slices that lack CPUs. The neediest is first, as it is the hardest to keep together.
-    pub(crate) fn needy_slices(&self) -> Vec<usize> {
-        let mut slices: Vec<usize> = (0..self.slices.len()).filter(|&slice| self.lacking(slice) > 0).collect();
-        slices.sort_by_key(|&slice| Reverse(self.lacking(slice)));
-        slices
+    /// The containers that lack CPUs. The neediest is first, as it is the hardest to keep together.
+    pub(crate) fn needy_containers(&self) -> Vec<usize> {
+        let mut needy: Vec<usize> =
+            (0..self.exclusive.len()).filter(|&container| self.lacking(container) > 0).collect();
+        needy.sort_by_key(|&container| Reverse(self.lacking(container)));
+        needy
     }
 
-    /// Such a slice cannot grow: it must keep its CPU, and the kernel would not balance its threads over it.
-    pub(crate) fn is_isolated(&self, slice: usize) -> bool {
-        !self.slices[slice].is_disjoint(self.geometry.machine.isolated())
+    /// Such a container cannot grow: it must keep its CPU, and the kernel would not balance its threads over it.
+    pub(crate) fn is_isolated(&self, container: usize) -> bool {
+        !self.exclusive[container].is_disjoint(self.geometry.machine.isolated())
     }
 
-    fn keep_slices(&mut self, found: &Found) {
+    fn keep_exclusive(&mut self, found: &Found) {
         let mut seen: Vec<(usize, CpuSet)> = (self.demand.exclusive.iter().enumerate())
-            .filter_map(|(slice, (name, _))| Some((slice, found.exclusive.get(name)?.clone())))
+            .filter_map(|(container, (name, _))| Some((container, found.exclusive.get(name)?.clone())))
             .collect();
-        // A container that restarted unattended shows its whole pod's CPUs, so oversized slices choose last.
-        seen.sort_by_key(|(slice, cpus)| cpus.count() > self.asked(*slice));
+        // A container that restarted unattended shows its whole pod's CPUs, so those with too many choose last.
+        seen.sort_by_key(|(container, cpus)| cpus.count() > self.asked(*container));
         let mut budget = self.demand.cpus();
-        for (slice, mut cpus) in seen {
-            let limit = self.asked(slice).min(budget);
+        for (container, mut cpus) in seen {
+            let limit = self.asked(container).min(budget);
             cpus &= &self.spare;
             if cpus.len() > 1 && limit > 1 {
                 cpus -= self.geometry.machine.isolated();
@@ -97,76 +99,76 @@ impl<'a> Holding<'a> {
                 cpus = self.geometry.whole_cores(&cpus);
             }
             if cpus.count() > limit {
-                cpus = self.oldest(slice, found, &cpus, limit);
+                cpus = self.oldest(container, found, &cpus, limit);
             }
             budget -= cpus.count();
             self.spare -= &cpus;
-            self.slices[slice] = cpus;
+            self.exclusive[container] = cpus;
         }
     }
 
     /// The `most` CPUs of `cpus` that a container keeps: whole batches from the oldest, then the best of the next.
-    fn oldest(&self, slice: usize, found: &Found, cpus: &CpuSet, most: u32) -> CpuSet {
+    fn oldest(&self, container: usize, found: &Found, cpus: &CpuSet, most: u32) -> CpuSet {
         let (mut kept, mut offered) = (CpuSet::new(), CpuSet::new());
-        for batch in batches(found, &self.demand.exclusive[slice].0, cpus) {
+        for batch in batches(found, &self.demand.exclusive[container].0, cpus) {
             offered |= &batch;
-            let want = self.want_for(slice, most - kept.count());
+            let want = self.want_for(container, most - kept.count());
             kept |= &pick(self.geometry, &(&offered - &kept), want, &kept, &(&self.cpus() | &kept));
             if kept.count() == most {
                 return kept;
             }
         }
         // Cores of mixed widths may add up only without some of the oldest.
-        let best = self.pick_for_slice(slice, cpus, most);
+        let best = self.pick_for(container, cpus, most);
         if best.len() > kept.len() { best } else { kept }
     }
 
-    fn refill_slices(&mut self) {
+    fn refill_exclusive(&mut self) {
         let isolated = self.geometry.machine.isolated();
         let pool_cpus = self.demand.pool_cpus();
         let pool_keeps = self.pool.count().max(u32::from(self.demand.needs_pool)).min(pool_cpus);
-        for slice in self.needy_slices() {
-            if self.is_isolated(slice) {
+        for container in self.needy_containers() {
+            if self.is_isolated(container) {
                 continue;
             }
             let mut source = if self.pool.count() > pool_cpus { &self.spare | &self.pool } else { self.spare.clone() };
             let movable = (&(&self.spare | &self.pool) - isolated).count().saturating_sub(pool_keeps);
-            let mut most = self.lacking(slice).min(movable);
-            if most == 0 && self.asked(slice) == 1 {
+            let mut most = self.lacking(container).min(movable);
+            if most == 0 && self.asked(container) == 1 {
                 source &= isolated;
                 most = 1;
             }
-            let cpus = self.pick_for_slice(slice, &source, most);
+            let cpus = self.pick_for(container, &source, most);
             self.spare -= &cpus;
             self.pool -= &cpus;
-            self.slices[slice] |= &cpus;
+            self.exclusive[container] |= &cpus;
         }
     }
 
     fn resize_pool(&mut self) {
-        let slices: CpuSet = self.slices.iter().collect();
-        // Where the slices claim the whole budget, the pool's members still keep a CPU for as long as one is left.
+        let exclusive: CpuSet = self.exclusive.iter().collect();
+        // Where the exclusive containers claim the whole budget, the pool's members still keep a CPU for as long as one is left.
         let asked = self.demand.pool_cpus().max(u32::from(flaw(self.demand).is_some() && self.demand.needs_pool));
-        let size = asked.min(self.demand.cpus() - slices.count());
+        let size = asked.min(self.demand.cpus() - exclusive.count());
         if self.pool.count() > size {
-            let kept = pick(self.geometry, &self.pool, Want::any(size), &CpuSet::new(), &slices);
+            let kept = pick(self.geometry, &self.pool, Want::any(size), &CpuSet::new(), &exclusive);
             self.spare |= &(&self.pool - &kept);
             self.pool = kept;
         } else {
-            let gained = pick(self.geometry, &self.spare, Want::any(size - self.pool.count()), &self.pool, &slices);
+            let gained = pick(self.geometry, &self.spare, Want::any(size - self.pool.count()), &self.pool, &exclusive);
             self.spare -= &gained;
             self.pool |= &gained;
         }
     }
 
-    /// The best CPUs of `source` to add to a slice: `most` of them, or as many as its rules allow.
-    pub(crate) fn pick_for_slice(&self, slice: usize, source: &CpuSet, most: u32) -> CpuSet {
-        pick(self.geometry, source, self.want_for(slice, most), &self.slices[slice], &self.cpus())
+    /// The best CPUs of `source` to add to a container: `most` of them, or as many as its rules allow.
+    pub(crate) fn pick_for(&self, container: usize, source: &CpuSet, most: u32) -> CpuSet {
+        pick(self.geometry, source, self.want_for(container, most), &self.exclusive[container], &self.cpus())
     }
 
-    fn want_for(&self, slice: usize, cpus: u32) -> Want {
+    fn want_for(&self, container: usize, cpus: u32) -> Want {
         let want = if self.demand.whole_cores { Want::whole(cpus) } else { Want::any(cpus) };
-        Want { singles: u32::from(self.asked(slice) == 1).min(cpus), ..want }
+        Want { singles: u32::from(self.asked(container) == 1).min(cpus), ..want }
     }
 }
 

@@ -27,7 +27,7 @@ struct Group {
 }
 
 /// A set of available CPUs, sorted into cores, L3 groups and domains.
-pub(crate) struct Survey<'a> {
+pub(crate) struct Inventory<'a> {
     geometry: &'a Geometry,
     available: CpuSet,
     pieces: Vec<Piece>,
@@ -60,7 +60,7 @@ impl Fit {
     }
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Inventory<'a> {
     pub(crate) fn new(geometry: &'a Geometry, available: CpuSet) -> Self {
         let mut counts = vec![0_u32; geometry.slots.len()];
         available.iter().for_each(|cpu| counts[geometry.slot_of(cpu)] += 1);
@@ -154,7 +154,7 @@ impl<'a> Survey<'a> {
         })
     }
 
-    /// Names the CPUs of a fit that this survey made.
+    /// Names the CPUs of a fit that this inventory made.
     pub(crate) fn take(&self, fit: &Fit) -> Option<CpuSet> {
         let Geometry { widths, slots, .. } = self.geometry;
         let rows = deal(&fit.want.whole, &fit.stock, widths)?;

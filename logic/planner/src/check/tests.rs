@@ -1,9 +1,25 @@
-//! The checker finds each kind of fault. The other tests show that it accepts what is valid.
+//! The checker finds each kind of fault. The tests of the allocator show that it accepts what is valid.
 
-use numapod_planner::{Charge, Demand, Entry, Page, Placement, State, check_placements};
-use numapod_topology::{CpuSet, Machine, NodeId, Parts};
+use super::*;
+use crate::placement::Charge;
 
-use crate::support::*;
+const GIB: u64 = 1 << 30;
+
+fn cpus(list: &str) -> CpuSet {
+    list.parse().unwrap()
+}
+
+fn nodes(list: &str) -> NodeSet {
+    list.parse().unwrap()
+}
+
+fn app(count: u32) -> Demand {
+    Demand { exclusive: vec![("app".into(), count)], ..Demand::default() }
+}
+
+fn with_pool(count: u32, pool: u32) -> Demand {
+    Demand { budget: Some(count + pool), needs_pool: true, ..app(count) }
+}
 
 fn on(list: &str) -> Placement {
     let (exclusive, given) = ([("app".into(), cpus(list))].into(), [("app".into(), vec![cpus(list)])].into());
@@ -19,7 +35,7 @@ fn charged(node: u32, gib: u64) -> Placement {
 }
 
 fn faults(reserved: &str, pods: &[(State, Demand, Placement)]) -> String {
-    let machine = Machine::new(Parts { isolated: cpus("15"), ..parts(2, 4, 2) }).unwrap();
+    let machine = Machine::synthetic("pack:2 [numa(memory=16GiB)] core:4 pu:2").unwrap().with_isolated(cpus("15"));
     let draining = &CpuSet::new();
     let entries: Vec<Entry> = (["a", "b"].into_iter().zip(pods))
         .map(|(key, (state, demand, placement))| Entry {
@@ -51,8 +67,8 @@ fn each_broken_rule_of_one_pod_is_named() {
         (with_pool(2, 0), on("2-3"), "the pod pool is needed and empty"),
         (app(2), on("14-15"), "isolated CPUs 15"),
         (with_pool(1, 1), Placement { cpus: cpus("14-15"), ..on("14") }, "isolated CPUs 15"),
-        (whole_cores(app(2)), on("3-4"), "part of a core"),
-        (single_node(app(2)), on("7-8"), "not within one NUMA node"),
+        (Demand { whole_cores: true, ..app(2) }, on("3-4"), "part of a core"),
+        (Demand { single_node: true, ..app(2) }, on("7-8"), "not within one NUMA node"),
         (app(1), Placement { mems: nodes("5"), ..on("2") }, "memory nodes 5 do not exist"),
         (Demand { memory_nodes: nodes("1"), ..app(1) }, on("2"), "which the kubelet chose"),
         (sized(1), charged(1, 1), "outside its memory nodes"),

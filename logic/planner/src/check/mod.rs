@@ -10,16 +10,17 @@ use numapod_topology::{CpuSet, Machine, MemoryKind, NodeId, NodeSet};
 use crate::allocator::Allocator;
 use crate::batches::MAX_BATCHES;
 use crate::demand::Demand;
-use crate::placement::{Page, Placement, State};
+use crate::page::Page;
+use crate::placement::{Placement, State};
 
 /// One pod, as the checker sees it.
 #[derive(Clone, Copy, Debug)]
-pub struct Entry<'a> {
-    pub key: &'a str,
-    pub demand: &'a Demand,
-    pub state: State,
-    pub placement: Option<&'a Placement>,
-    pub draining: &'a CpuSet,
+struct Entry<'a> {
+    key: &'a str,
+    demand: &'a Demand,
+    state: State,
+    placement: Option<&'a Placement>,
+    draining: &'a CpuSet,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,14 +45,14 @@ pub enum Fault {
     #[error("the pod set has {has} CPUs for a demand of {asked}")]
     SetSize { has: u32, asked: u32 },
     #[error("container {container} has {has} CPUs for a demand of {asked}")]
-    SliceSize { container: String, has: u32, asked: u32 },
-    #[error("container {0} has CPUs outside the pod set, or in another slice")]
-    SliceAstray(String),
+    ContainerSize { container: String, has: u32, asked: u32 },
+    #[error("container {0} has CPUs outside the pod set, or another container's")]
+    ContainerAstray(String),
     #[error("the batches of container {0} do not add up to its CPUs")]
     Batches(String),
     #[error("the pod pool is needed and empty")]
     EmptyPodPool,
-    #[error("isolated CPUs {0} are in a pool, or in a slice of several CPUs")]
+    #[error("isolated CPUs {0} are in a pool, or in a container with several CPUs")]
     Isolated(CpuSet),
     #[error("container {0} has part of a core, despite whole-cores")]
     SplitCore(String),
@@ -99,7 +100,7 @@ pub fn check(allocator: &Allocator) -> Vec<Violation> {
 }
 
 /// Lists every broken rule; none means that the placements can be enforced together.
-pub fn check_placements(machine: &Machine, reserved: &CpuSet, entries: &[Entry]) -> Vec<Violation> {
+fn check_placements(machine: &Machine, reserved: &CpuSet, entries: &[Entry]) -> Vec<Violation> {
     let mut violations = Vec::new();
     let mut taken = CpuSet::new();
     for (index, entry) in entries.iter().enumerate() {
@@ -161,7 +162,7 @@ fn check_counts(entry: &Entry, faults: &mut Vec<Fault>) {
         sizes.entry(name).or_default().1 = *asked;
     }
     for (name, (has, asked)) in sizes {
-        compare(has, asked, Fault::SliceSize { container: name.clone(), has, asked });
+        compare(has, asked, Fault::ContainerSize { container: name.clone(), has, asked });
     }
     if demand.needs_pool && demand.budget.is_some() && placement.pool().is_empty() {
         lacks.push(Fault::EmptyPodPool);
@@ -178,16 +179,15 @@ fn check_counts(entry: &Entry, faults: &mut Vec<Fault>) {
 fn check_rules(machine: &Machine, demand: &Demand, placement: &Placement, faults: &mut Vec<Fault>) {
     let mut rest = placement.cpus.clone();
     let mut misused = &placement.cpus & machine.isolated();
-    for (name, slice) in &placement.exclusive {
-        if !slice.is_subset(&rest) {
-            faults.push(Fault::SliceAstray(name.clone()));
+    for (name, own) in &placement.exclusive {
+        if !own.is_subset(&rest) {
+            faults.push(Fault::ContainerAstray(name.clone()));
         }
-        rest -= slice;
-        if slice.len() == 1 {
-            misused -= slice;
+        rest -= own;
+        if own.len() == 1 {
+            misused -= own;
         }
-        let splits_core =
-            || slice.iter().filter_map(|cpu| machine.core_of(cpu)).any(|core| !core.cpus.is_subset(slice));
+        let splits_core = || own.iter().filter_map(|cpu| machine.core_of(cpu)).any(|core| !core.cpus.is_subset(own));
         if demand.whole_cores && splits_core() {
             faults.push(Fault::SplitCore(name.clone()));
         }
@@ -255,3 +255,6 @@ fn overcommitted(machine: &Machine, entries: &[Entry]) -> Vec<Fault> {
     });
     faults.collect()
 }
+
+#[cfg(test)]
+mod tests;
