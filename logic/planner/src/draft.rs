@@ -111,7 +111,8 @@ impl<'a> Draft<'a> {
     fn oldest(&self, container: usize, found: &Found, cpus: &CpuSet, most: u32) -> CpuSet {
         let (mut kept, mut offered) = (CpuSet::new(), CpuSet::new());
         for batch in batches(found, &self.demand.exclusive[container].0, cpus) {
-            offered |= &batch;
+            // A thread that was offline joins its core later. The core is as old as its first thread.
+            offered |= &if self.demand.whole_cores { self.geometry.with_siblings(&batch) } else { batch };
             let want = self.want_for(container, most - kept.count());
             kept |= &pick(self.geometry, &(&offered - &kept), want, &kept, &(&self.cpus() | &kept));
             if kept.count() == most {

@@ -82,8 +82,13 @@ impl Churn {
             } else if !after.demand.whole_cores || self.has_one_core_width() {
                 // With mixed widths, whole cores may add up to the smaller count only with a core from outside.
                 assert!(new.is_subset(&old), "{name} moved: {}", context());
-                let mut newer = batches.iter().skip_while(|batch| batch.is_subset(&new)).skip(1);
-                assert!(newer.all(|batch| batch.is_disjoint(&new)), "{name} kept newer CPUs: {}", context());
+                let kept_whole = batches.iter().take_while(|batch| batch.is_subset(&new)).count();
+                let mut oldest: CpuSet = batches.iter().take(kept_whole + 1).collect();
+                if after.demand.whole_cores {
+                    let cores = oldest.iter().filter_map(|cpu| self.allocator.machine().core_of(cpu));
+                    oldest = cores.map(|core| &core.cpus).collect();
+                }
+                assert!(new.is_subset(&oldest), "{name} kept newer CPUs: {}", context());
             }
         }
     }
@@ -213,7 +218,8 @@ fn rules_hold_on_small_random_machines() {
 
 #[test]
 fn rules_hold_on_random_machines_too_large_for_the_exact_search() {
-    for seed in seeds(20) {
+    // On 27, a whole-cores container shrinks after it got the threads of a core at different times.
+    for seed in seeds(20).chain([27]) {
         Churn::run("large", random::machine(&mut Rng::with_seed(seed), 40, 4), seed, 60);
     }
 }

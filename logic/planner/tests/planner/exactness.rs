@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use numapod_planner::{Allocator, Demand, Page, Rank, State, default_reserved};
+use numapod_planner::{Allocator, Demand, Page, Rank, State, reserved_cpus};
 use numapod_topology::{CpuId, CpuSet, FreeMemory, Machine, NodeId};
 
 use crate::oracle::{Oracle, Span, span_of};
@@ -44,7 +44,7 @@ fn a_pod_waits_only_if_nothing_fits_and_spans_the_fewest_nearest_nodes() {
     for seed in seeds(250).chain([2929]) {
         let rng = &mut Rng::with_seed(seed);
         let machine = Arc::new(random::machine(rng, 6, 3));
-        let mut allocator = Allocator::new(machine.clone(), default_reserved(&machine, 1));
+        let mut allocator = Allocator::new(machine.clone(), reserved_cpus(&machine, None, 1, None));
         for step in 0..10 {
             let kernel = if one_in(rng, 3) { kernel_figures(rng, &machine) } else { BTreeMap::new() };
             allocator.set_free_memory(kernel.clone());

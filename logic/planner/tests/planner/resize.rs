@@ -136,9 +136,9 @@ fn a_shrink_that_adoption_finds_follows_the_record_as_far_as_it_is_true() {
 }
 
 #[test]
-fn a_whole_cores_shrink_keeps_whole_cores_whatever_the_record_says() {
+fn a_whole_cores_shrink_keeps_the_whole_core_of_its_oldest_thread() {
     let exclusive = [("app".into(), cpus("2-7"))].into();
-    let given = [("app".into(), ["3,6", "7"].map(cpus).into())].into();
+    let given = [("app".into(), ["6", "2-3"].map(cpus).into())].into();
     let found = Found { cpus: cpus("2-7"), exclusive, given, ..Found::default() };
     assert_eq!(Host::new(parts(1, 4, 2)).adopt("a", whole_cores(app(2)), found).placement.unwrap().cpus, cpus("6-7"));
 }
