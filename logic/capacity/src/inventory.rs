@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
-use numapod_podspec::{Capacity, ConditionReason, PendingResize, PodFacts, PodState, Resources};
+use numapod_podspec::{Capacity, ConditionReason, Headroom, PendingResize, PodFacts, PodState, Resources};
 
 use crate::budgets::{BudgetId, Budgets};
 
@@ -116,9 +116,9 @@ impl Host {
         self.pods.iter().map(amount).fold(Resources::default(), Resources::saturating_add)
     }
 
-    /// What a pod that asks for `wanted` lacks beside `others`. Nothing is lacking of what it does not ask for.
+    /// What a pod that asks for `wanted` lacks beside `others`.
     pub(crate) fn shortfall(&self, wanted: Resources, others: Resources) -> Resources {
-        wanted.saturating_sub(self.capacity.allocatable.saturating_sub(others))
+        Headroom::new(self.capacity.allocatable, others).shortfall(wanted)
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use numapod_podspec::{PodFacts, PodSize, Resource, Resources};
+use numapod_podspec::{Headroom, PodFacts, PodSize, Resource, Resources};
 
 use crate::selected_pod::{Part, SelectedPod};
 
@@ -46,11 +46,11 @@ impl Room {
     pub(super) fn check(&self, pod: &SelectedPod, part: Part, to: &PodSize, resource: Resource) -> Result<(), String> {
         let facts = &pod.facts;
         let requests = total(facts, to, resource, Usage::Requests);
-        if let Some(allocatable) = self.allocatable.get(&pod.node).map(|it| it.get(resource))
-            && requests > allocatable
+        if let Some(&allocatable) = self.allocatable.get(&pod.node)
+            && Headroom::new(allocatable, Resources::default()).shortfall(facts.requests(to)).get(resource) > 0
             && growth(facts, to, resource, Usage::Requests) > 0
         {
-            let [requests, allocatable] = [requests, allocatable].map(|amount| resource.format(amount));
+            let [requests, allocatable] = [requests, allocatable.get(resource)].map(|amount| resource.format(amount));
             return Err(format!(
                 "the pod would request {requests}, and node {} has {allocatable} allocatable",
                 pod.node

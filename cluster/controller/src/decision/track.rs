@@ -1,7 +1,7 @@
 //! Follows a change from the record to the pod's spec, into force, and through its verification; and undoes it.
 
 use jiff::Timestamp;
-use numapod_podspec::{PendingReason, Resource};
+use numapod_podspec::{PendingReason, ResizeState, Resource};
 
 use super::evaluation::{Note, PodEvaluation};
 use super::trend::breach;
@@ -64,8 +64,8 @@ impl PodEvaluation<'_> {
             _ => self.unsettled(),
         };
         let Some(cause) = unsettled else { return self.settle(&change, readings) };
-        let pending = self.pod.facts.pending_resize().map(|pending| pending.reason);
-        let outcome = if is_resize && change.outcome == Outcome::Sent && pending == Some(PendingReason::Infeasible) {
+        let is_infeasible = self.pod.facts.resize_state() == ResizeState::Infeasible;
+        let outcome = if is_resize && change.outcome == Outcome::Sent && is_infeasible {
             Outcome::Infeasible
         } else if self.now.duration_since(change.decided_at) >= self.policy.deadline {
             Outcome::Expired
@@ -160,6 +160,7 @@ impl PodEvaluation<'_> {
         let memory = Resource::Memory;
         let in_force = self.part.of(&self.pod.facts.applied);
         // The status lags, most of all while a killed container restarts. Only a refusal shows that nothing was added.
+        // That is the answer to the latest spec, which the resize's state hides while an earlier one is in flight.
         let pending = self.pod.facts.pending_resize().map(|pending| pending.reason);
         let is_granted = !matches!(pending, Some(PendingReason::Deferred | PendingReason::Infeasible))
             && self.record.size.exceeds(&change.from, memory);
