@@ -15,14 +15,7 @@ use nix::fcntl::OFlag;
 use nix::sys::stat::Mode;
 use numapod_topology::{CpuSet, NodeSet};
 
-use super::{PATIENCE, PAUSE, Setup};
-
-/// The kubelet's cgroup driver, which here decides only the names: no systemd runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Driver {
-    Cgroupfs,
-    Systemd,
-}
+use super::setup::{Driver, PATIENCE, PAUSE, Setup};
 
 const FRESH: [(&str, &str); 20] = [
     ("cgroup.events", "populated 0\nfrozen 0"),

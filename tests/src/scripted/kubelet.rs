@@ -8,25 +8,11 @@ use numapod_podresources_proto::{ContainerResources, PodResources};
 use numapod_topology::CpuSet;
 use serde_json::{Value, json};
 
+use super::admitted::Admitted;
+use super::setup::{NAMESPACE, NODE};
 use super::size::{Size, containers, is_sidecar, long_running, qos_class, write_limits};
-use super::{Cgroup, NAMESPACE, NODE, Node};
+use super::{Cgroup, Node};
 use crate::lab::Manifest;
-
-/// What the kubelet and the runtime know of a pod.
-pub(super) struct Admitted {
-    pub cgroup: Cgroup,
-    /// The spec as admitted, and as in force.
-    pub spec: Value,
-    pub applied: Value,
-    pub observed_generation: Value,
-    pub phase: &'static str,
-    pub resize_condition: Option<Value>,
-    /// Those that were ever started, by name.
-    pub containers: BTreeMap<String, nri::Container>,
-    sandbox: nri::Pod,
-}
-
-pub(super) type Adjustment = Box<dyn Fn(&mut nri::Container) + Send + Sync>;
 
 fn name_of(container: &Value) -> &str {
     container["name"].as_str().unwrap_or_default()

@@ -6,17 +6,20 @@
 //!
 //! A test plays the kubelet through [`Node`], and reads the outcome from the files. The rig panics when it fails.
 
+mod admitted;
 mod agent;
 mod cgroups;
 mod kubelet;
 mod pod_resources;
+mod process;
 mod runtime;
+mod setup;
 mod size;
 mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{fs, thread};
 
 use anyhow::{Result, ensure};
@@ -24,56 +27,14 @@ use numapod_topology::CpuSet;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-pub use self::agent::{Agent, Run};
-pub use self::cgroups::{Cgroup, Driver, Stall};
+use self::admitted::{Adjustment, Admitted};
+pub use self::cgroups::{Cgroup, Stall};
 pub use self::pod_resources::PodResources;
+pub use self::process::{Agent, Run};
 pub use self::runtime::{NRI_DEADLINE, Runtime};
+pub use self::setup::{Driver, Setup};
+use self::setup::{NODE, PATIENCE, PAUSE};
 use crate::api_server::ApiServer;
-
-const NODE: &str = "node1";
-const NAMESPACE: &str = "default";
-/// Far above what anything takes on an idle machine, so that a busy one only makes tests slower.
-const PATIENCE: Duration = Duration::from_secs(60);
-const PAUSE: Duration = Duration::from_millis(25);
-
-/// What a node is made of. The default has CPUs 0-7 and 8-15 on two NUMA nodes.
-#[derive(Clone, Debug)]
-pub struct Setup {
-    pub numa_nodes: u32,
-    pub cores_per_node: u32,
-    pub threads_per_core: u32,
-    pub gib_per_node: u32,
-    pub driver: Driver,
-    /// The kubelet's `cpuCFSQuota`.
-    pub cpu_quota: bool,
-    /// Where the node's folder is made.
-    pub parent: PathBuf,
-}
-
-impl Default for Setup {
-    fn default() -> Self {
-        Self {
-            numa_nodes: 2,
-            cores_per_node: 8,
-            threads_per_core: 1,
-            gib_per_node: 16,
-            driver: Driver::Cgroupfs,
-            cpu_quota: true,
-            parent: std::env::temp_dir(),
-        }
-    }
-}
-
-impl Setup {
-    fn cpus(&self) -> u32 {
-        self.numa_nodes * self.cores_per_node * self.threads_per_core
-    }
-
-    fn synthetic(&self) -> String {
-        let Self { numa_nodes, cores_per_node, threads_per_core, gib_per_node, .. } = self;
-        format!("pack:{numa_nodes} [numa(memory={gib_per_node}GiB)] core:{cores_per_node} pu:{threads_per_core}")
-    }
-}
 
 pub struct Node {
     /// First, so that it ends before its peers and its folder do.
@@ -88,9 +49,9 @@ pub struct Node {
     /// The kubelet's own cgroup, `kubepods`.
     pub root: Cgroup,
     pub setup: Setup,
-    pods: BTreeMap<String, kubelet::Admitted>,
+    pods: BTreeMap<String, Admitted>,
     /// By pod and container.
-    adjustments: BTreeMap<(String, String), kubelet::Adjustment>,
+    adjustments: BTreeMap<(String, String), Adjustment>,
     docker_pods: BTreeSet<String>,
     serial: u64,
     binary: PathBuf,

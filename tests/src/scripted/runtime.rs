@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use numapod_nri::scripted::{self, Peer, Script};
 use numapod_nri::{Container, Event, EventKind, Pod};
 
-use super::PATIENCE;
+use super::setup::PATIENCE;
 
 /// How long containerd waits for a reply.
 pub const NRI_DEADLINE: Duration = Duration::from_secs(2);

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::kubelet::Admitted;
+use super::Node;
+use super::admitted::Admitted;
+use super::setup::NAMESPACE;
 use super::size::{containers, qos_class};
-use super::{NAMESPACE, Node};
 use crate::lab::Pod;
 
 const LISTS: [(&str, &str); 3] = [
