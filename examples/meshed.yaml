@@ -1,5 +1,5 @@
 # A service mesh's proxy makes a pod Burstable, so name the primary. `app` gets 2 CPUs to itself, and the proxy runs
-# on the node pool, near it. In a real mesh the proxy is injected; it is written out here with Istio's default size.
+# on the node pool. In a real mesh the proxy is injected; it is written out here with Istio's default size.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

@@ -80,7 +80,6 @@ impl Difference<'_> {
 }
 
 #[test]
-#[ignore = "docs/audit.md does not show the list yet"]
 fn the_documentation_names_each() -> Result<()> {
     let page = fs::read_to_string(repository().join("docs/audit.md"))?;
     let names = ALLOWED.iter().flat_map(|allowed| allowed.names);
