@@ -75,7 +75,7 @@ fn system_bus(config: &Config) -> Check {
         Ok(_) => Check::ok("systemd", format!("the system bus listens at {path}")),
         Err(error) => Check::fail(
             "systemd",
-            format!("cannot reach the system bus at {path}: {error}; systemd undoes cpusets that it was not told of"),
+            format!("cannot reach the system bus at {path}: {error}; systemd undoes cpusets that it did not set"),
             "start dbus on the host, or correct paths.systemBus",
         ),
     }

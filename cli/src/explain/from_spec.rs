@@ -1,4 +1,4 @@
-//! What can be told of a pod without its agent: the outcome from its condition, and the demand from its spec.
+//! What is known of a pod without its agent: the outcome from its condition, and the demand from its spec.
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Pod;
