@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 
 use numapod_config::Config;
 use numapod_node::{Mode, Node, Settings};
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use crate::clock::Clock;
 use crate::effects::Effects;
 use crate::handle::Handle;
 use crate::hardware::Hardware;
 use crate::health::{Health, Source};
-use crate::inbox::Inbox;
+use crate::inbox::{CallsInFlight, Inbox};
 use crate::owner::{Outputs, Owner};
 use crate::pod_api::PodApi;
 use crate::removal::{DaemonSetName, Removal};
@@ -142,16 +142,13 @@ async fn api_client() -> kube::Result<kube::Client> {
 pub(crate) struct Running {
     pub handle: Handle,
     inbox: Inbox,
+    calls_in_flight: CallsInFlight,
 }
 
 impl Running {
-    /// The last step before the process ends. A call that landed after the next agent's start would surprise it.
+    /// The last step before the process ends, so that no file stays as a call made systemd reset it.
     pub(crate) async fn finish_systemd_calls(&self) {
-        // The owner answers an audit only once it has nothing left to write.
-        let (reply, answer) = oneshot::channel();
-        if self.inbox.try_send(inbox::Message::Audit(reply)).is_ok() {
-            let _in_time = tokio::time::timeout(SYSTEMD_CALLS_LIMIT, answer).await;
-        }
+        let _in_time = tokio::time::timeout(SYSTEMD_CALLS_LIMIT, self.calls_in_flight.finish()).await;
     }
 }
 
@@ -175,7 +172,12 @@ pub(crate) fn start(
         heartbeat: watch::Sender::new(Instant::now()),
         effects: Effects::spawn(api, &inbox, refresh.clone())?,
     };
-    let feed = Feed { inbox: inbox.clone(), health: health.clone(), urgency: inbox::Urgency::default() };
+    let feed = Feed {
+        inbox: inbox.clone(),
+        health: health.clone(),
+        has_hook: Arc::default(),
+        calls_in_flight: CallsInFlight::default(),
+    };
     let answers = watch::Sender::new(None);
     let (audits, mut audit_requests) = mpsc::channel(8);
     let handle = Handle {
@@ -194,7 +196,7 @@ pub(crate) fn start(
     let owner = Owner::new(node, clock, config.paths.clone(), hardware, feed.clone(), outputs);
     let timers = tokio::runtime::Handle::current();
     std::thread::Builder::new().name("owner".into()).spawn(move || owner.run(messages, &timers))?;
-    let running = Running { handle, inbox: inbox.clone() };
+    let running = Running { handle, inbox: inbox.clone(), calls_in_flight: feed.calls_in_flight.clone() };
     let sources = async move {
         let forward_audits = async {
             while let Some(reply) = audit_requests.recv().await {

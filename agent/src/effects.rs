@@ -46,6 +46,8 @@ impl Effects {
         }
         let is_queued = match effect {
             Effect::RefreshPodResources => return self.refresh_pod_resources.notify_one(),
+            // The owner makes these reads itself.
+            Effect::Probe(_) => return,
             Effect::Reclaim { cgroup, bytes } => {
                 tree.is_some_and(|tree| self.reclaims.try_send((tree.clone(), cgroup, bytes)).is_ok())
             }
@@ -93,7 +95,7 @@ async fn call_api(mut effects: mpsc::Receiver<(Effect, Instant)>, api: PodApi, i
 
 fn reclaim((tree, cgroup, bytes): (Tree, CgroupId, u64)) {
     match tree.reclaim(&cgroup, bytes) {
-        Ok(whole) => tracing::info!(%cgroup, bytes, whole, "reclaimed page cache"),
+        Ok(whole) => tracing::info!(%cgroup, bytes, whole, "reclaimed cache"),
         Err(error) => tracing::warn!(%cgroup, "cannot reclaim: {error}"),
     }
 }

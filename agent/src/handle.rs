@@ -10,8 +10,9 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::health::Health;
 
-/// The owner wakes at least every 10 s, so a longer silence than this means that it hangs.
+/// The owner wakes at least every 2 s, so a longer silence than this means that it hangs.
 const LIVENESS_LIMIT: Duration = Duration::from_secs(60);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(4);
 const AUDIT_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The kubelet's latest PodResources answers, unchanged.
@@ -38,6 +39,12 @@ pub(crate) struct Handle {
 impl Handle {
     pub(crate) fn snapshot(&self) -> Arc<Snapshot> {
         self.snapshots.borrow().clone()
+    }
+
+    /// Waits the few seconds that it takes to tell drift from a resize, so that an answer is no early all-clear.
+    pub(crate) async fn finish_checks(&self) {
+        let mut snapshots = self.snapshots.clone();
+        let _in_time = tokio::time::timeout(CHECK_TIMEOUT, snapshots.wait_for(|snapshot| !snapshot.is_checking)).await;
     }
 
     /// A snapshot taken after a fresh read of every cgroup; `None` if the agent is too busy to give one.

@@ -1,44 +1,28 @@
 //! What the sources send to the owner of the node.
 
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use numapod_cgroupv2::Change;
-use numapod_node::{Admission, Event, RuntimeContainer, Snapshot};
-use tokio::sync::{mpsc, oneshot};
+use numapod_cgroupv2::{CgroupId, Change};
+use numapod_node::{Admission, Answer, Event, RuntimeContainer, Snapshot};
+use tokio::sync::{RwLock, RwLockReadGuard, mpsc, oneshot};
 
 /// A full inbox holds the sources back. None of them can harm a pod by waiting.
 pub(crate) const CAPACITY: usize = 256;
 
-/// A container that has been held this long has no time left for a slow systemd.
-const URGENT_AFTER: Duration = Duration::from_millis(300);
-
 pub(crate) type Inbox = mpsc::Sender<Message>;
 
-/// Since when the runtime has been waiting for the agent, if it is. It makes one call at a time.
+/// The calls to systemd that have yet to put back the files which they made it reset.
 #[derive(Clone, Default)]
-pub(crate) struct Urgency(Arc<Mutex<Option<Instant>>>);
+pub(crate) struct CallsInFlight(Arc<RwLock<()>>);
 
-impl Urgency {
-    /// Counts the runtime as waiting until `wait` ends or is dropped.
-    pub(crate) async fn during<T>(&self, wait: impl Future<Output = T>) -> T {
-        struct Waiting<'a>(&'a Urgency);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.set(None);
-            }
-        }
-        self.set(Some(Instant::now()));
-        let _waiting = Waiting(self);
-        wait.await
+impl CallsInFlight {
+    pub(crate) async fn begin(&self) -> RwLockReadGuard<'_, ()> {
+        self.0.read().await
     }
 
-    fn set(&self, since: Option<Instant>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = since;
-    }
-
-    pub(crate) fn is_urgent(&self) -> bool {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_some_and(|since| since.elapsed() >= URGENT_AFTER)
+    /// Waits until there are none, and lets no other begin.
+    pub(crate) async fn finish(&self) {
+        std::mem::forget(self.0.write().await);
     }
 }
 
@@ -48,6 +32,8 @@ pub(crate) enum Message {
     /// Every running container, when the runtime connects.
     Synchronized(Vec<RuntimeContainer>),
     Hook(Hook),
+    /// A call to systemd has ended.
+    Answered(CgroupId, Answer),
     Audit(oneshot::Sender<Arc<Snapshot>>),
 }
 

@@ -14,6 +14,7 @@ mod publish;
 mod release;
 mod removal;
 mod sources;
+mod systemd;
 
 pub use daemon::{Error, Identity, run};
 pub use health::Source;

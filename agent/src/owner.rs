@@ -1,15 +1,16 @@
 //! The one thread that owns the node and writes cgroups.
 //!
-//! It may block on the kernel and on systemd. Nothing that has a deadline runs here: an NRI reply that it is too slow
+//! It may block on the kernel. Nothing that has a deadline runs here: an NRI reply that it is too slow
 //! for leaves without it, and the container is pinned when it gets there.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use numapod_cgroupv2::{Change, Tree};
 use numapod_config::Paths;
-use numapod_node::{Admission, Event, Node, RuntimeContainer, Snapshot, WriteOutcome};
+use numapod_node::{Admission, Effect, Event, Node, Snapshot, WriteOutcome};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock::Clock;
@@ -21,10 +22,14 @@ use crate::kernel::{Kernel, open_tree};
 use crate::sources::Feed;
 
 const CHORE_INTERVAL: Duration = Duration::from_secs(2);
-const AUDIT_INTERVAL: Duration = Duration::from_secs(10);
+/// inotify sees every write, so the full pass is only for what raises no event, such as a partition of the host's.
+const AUDIT_INTERVAL: Duration = Duration::from_secs(120);
+const UNWATCHED_AUDIT_INTERVAL: Duration = Duration::from_secs(10);
+/// A runtime that takes a connection and then says nothing does not hold up the agent's start for longer.
+const RUNTIME_PATIENCE: Duration = Duration::from_secs(10);
 const PUBLISH_INTERVAL: Duration = Duration::from_millis(250);
 /// A long list of writes is broken off after this long, and made anew from the latest events.
-const WRITE_SLICE: Duration = Duration::from_millis(250);
+const WRITE_TIME: Duration = Duration::from_millis(250);
 
 /// Where the owner's results go.
 pub(crate) struct Outputs {
@@ -38,9 +43,10 @@ pub(crate) struct Outputs {
 #[derive(Default)]
 struct Backlog {
     scan: bool,
-    top: bool,
+    parents: bool,
     pods: BTreeSet<Arc<str>>,
-    containers: Vec<RuntimeContainer>,
+    /// The events that count only once the cgroups which they are about have been read.
+    after_reading: Vec<Event>,
     hooks: Vec<Hook>,
     audits: Vec<oneshot::Sender<Arc<Snapshot>>>,
     /// The node has had an event since it last had nothing to write.
@@ -59,7 +65,9 @@ pub(crate) struct Owner {
     outputs: Outputs,
     backlog: Backlog,
     next_chores: Instant,
-    next_audit: Instant,
+    last_audit: Instant,
+    /// `None` once the runtime has answered or failed.
+    runtime_deadline: Option<Instant>,
     next_publish: Instant,
 }
 
@@ -83,7 +91,8 @@ impl Owner {
             outputs,
             backlog: Backlog::default(),
             next_chores: now,
-            next_audit: now,
+            last_audit: now,
+            runtime_deadline: Some(now + RUNTIME_PATIENCE),
             next_publish: now,
         }
     }
@@ -97,12 +106,14 @@ impl Owner {
                 let receive = messages.recv_many(&mut batch, inbox::CAPACITY);
                 let _timed_out = runtime.block_on(async { tokio::time::timeout_at(deadline, receive).await });
             }
+            self.feed.has_hook.store(false, Ordering::Release);
+            batch.extend(std::iter::from_fn(|| messages.try_recv().ok()).take(inbox::CAPACITY));
             batch.drain(..).for_each(|message| self.take(message));
             self.do_chores();
             self.read_backlog();
             self.backlog.undecided |= self.node.next_wake().is_some_and(|wake| wake <= self.clock.now());
             if self.backlog.undecided && self.write_some() {
-                self.conclude();
+                self.start_effects();
             }
             self.publish();
         }
@@ -124,21 +135,33 @@ impl Owner {
     fn take(&mut self, message: Message) {
         self.backlog.undecided = true;
         match message {
+            Message::Event(event @ Event::RuntimeConnected(_)) => {
+                self.runtime_deadline = None;
+                self.backlog.after_reading.push(event);
+            }
             Message::Event(event) => self.apply([event]),
             Message::Cgroups(changes) => changes.into_iter().for_each(|change| match change {
                 Change::Overflow => self.backlog.scan = true,
-                Change::Top => self.backlog.top = true,
+                Change::Parent => self.backlog.parents = true,
                 Change::Pod(uid) => drop(self.backlog.pods.insert(uid)),
             }),
             Message::Synchronized(containers) => {
-                self.backlog.scan = true;
-                self.backlog.containers.extend(containers);
+                (self.backlog.scan, self.runtime_deadline) = (true, None);
+                self.backlog.after_reading.extend(containers.into_iter().map(Event::Container));
+                self.backlog.after_reading.push(Event::RuntimeConnected(true));
             }
             Message::Hook(mut hook) => {
                 self.backlog.pods.insert(hook.pod_uid.clone());
-                self.backlog.containers.extend(hook.container.take());
+                self.backlog.after_reading.extend(hook.container.take().map(Event::Container));
                 self.backlog.hooks.retain(|hook| !hook.reply.is_closed());
                 self.backlog.hooks.push(hook);
+            }
+            Message::Answered(cgroup, answer) => {
+                match cgroup.pod_uid() {
+                    Some(uid) => drop(self.backlog.pods.insert(uid.clone())),
+                    None => self.backlog.parents = true,
+                }
+                self.backlog.after_reading.push(Event::Answered(cgroup, answer));
             }
             Message::Audit(reply) => {
                 self.backlog.scan = true;
@@ -155,78 +178,83 @@ impl Owner {
         self.next_chores = now + CHORE_INTERVAL;
         self.outputs.heartbeat.send_replace(now);
         let machine = self.hardware.poll();
-        self.backlog.scan |= machine.is_some() || now >= self.next_audit;
+        let is_watched =
+            self.kernel.as_ref().is_some_and(Kernel::is_watched) && self.feed.health.is_up(Source::Cgroups);
+        let interval = if is_watched { AUDIT_INTERVAL } else { UNWATCHED_AUDIT_INTERVAL };
+        self.backlog.scan |= machine.is_some() || now >= self.last_audit + interval;
         self.apply(machine.map(Event::Machine));
-        if self.kernel.is_none() {
-            self.open_kernel();
+        if self.runtime_deadline.take_if(|deadline| now >= *deadline).is_some() {
+            self.apply([Event::RuntimeConnected(false)]);
         }
-        if let Some(kernel) = self.kernel.as_mut().filter(|kernel| self.backlog.scan || kernel.is_systemd_behind()) {
-            kernel.catch_up();
+        if self.kernel.is_none() {
+            self.open_kernel().unwrap_or_else(|error| self.feed.health.down(Source::Cgroups, error.to_string()));
         }
     }
 
-    fn open_kernel(&mut self) {
-        match open_tree(&self.paths) {
-            Ok(tree) => {
-                self.outputs.cgroups.send_replace(Some(tree.clone()));
-                self.kernel = Some(Kernel::new(tree, &self.paths, self.feed.clone()));
-                self.backlog.scan = true;
-            }
-            Err(error) => self.feed.health.down(Source::Cgroups, error.to_string()),
-        }
+    fn open_kernel(&mut self) -> Result<(), Box<dyn std::error::Error>> {
+        let tree = open_tree(&self.paths)?;
+        let kernel = Kernel::new(tree.clone(), &self.paths, &self.feed)?;
+        self.outputs.cgroups.send_replace(Some(tree));
+        // Until a call fails, systemd is waited for.
+        self.apply(kernel.has_systemd().then_some(Event::SystemdConnected(true)));
+        (self.kernel, self.backlog.scan) = (Some(kernel), true);
+        Ok(())
     }
 
     /// Cgroups are read before the runtime's word on them is passed on, as the node knows containers by their cgroups.
     fn read_backlog(&mut self) {
-        let Backlog { scan, top, pods, containers, .. } = &mut self.backlog;
-        let (scan, top) = (std::mem::take(scan), std::mem::take(top));
-        let (pods, containers) = (std::mem::take(pods), std::mem::take(containers));
-        let Some(kernel) = &self.kernel else { return };
+        let Backlog { scan, parents, pods, after_reading, .. } = &mut self.backlog;
+        let (scan, parents) = (std::mem::take(scan), std::mem::take(parents));
+        let (pods, after_reading) = (std::mem::take(pods), std::mem::take(after_reading));
         let mut events = Vec::new();
-        if scan {
-            self.next_audit = Instant::now() + AUDIT_INTERVAL - CHORE_INTERVAL / 2;
-            self.backlog.undecided = true;
+        if let Some(kernel) = &self.kernel {
+            if scan {
+                (self.last_audit, self.backlog.undecided) = (Instant::now(), true);
+            }
+            if !scan || !kernel.scan(|event| self.node.apply(event, self.clock.now())) {
+                events.extend(parents.then(|| kernel.read_parents()).into_iter().flatten());
+                events.extend(pods.into_iter().filter_map(|uid| kernel.read_pod(uid)));
+            }
         }
-        if !scan || !kernel.scan(|event| self.node.apply(event, self.clock.now())) {
-            events.extend(top.then(|| kernel.read_top()).into_iter().flatten());
-            events.extend(pods.into_iter().filter_map(|uid| kernel.read_pod(uid)));
-        }
-        self.apply(events.into_iter().chain(containers.into_iter().map(Event::Container)));
+        self.apply(events.into_iter().chain(after_reading));
     }
 
     /// True when there was nothing left to write.
     fn write_some(&mut self) -> bool {
-        let Some(kernel) = &mut self.kernel else { return true };
-        for event in self.node.probes(self.clock.now()).into_iter().filter_map(|probe| kernel.probe(probe)) {
+        let Some(kernel) = &self.kernel else {
+            answer_hooks(&mut self.backlog.hooks, &self.node);
+            return true;
+        };
+        for event in self.node.probes(self.clock.now()).into_iter().flat_map(|probe| kernel.probe(probe)) {
             self.node.apply(event, self.clock.now());
         }
-        let (writes, started) = (self.node.writes(self.clock.now()), Instant::now());
+        let awaited = Vec::from_iter(self.backlog.hooks.iter().map(|hook| hook.pod_uid.clone()));
+        let (writes, started) = (self.node.writes(self.clock.now(), &awaited), Instant::now());
+        let (is_done, is_awaited) = (writes.is_empty(), writes.first().is_some_and(|write| write.is_awaited));
         self.backlog.unpublished = true;
-        let is_done = writes.is_empty();
-        for write in writes {
+        if !is_awaited {
+            answer_hooks(&mut self.backlog.hooks, &self.node);
+        }
+        for write in writes.into_iter().take_while(|write| write.is_awaited == is_awaited) {
             let outcome = kernel.write(&write);
-            let has_read_back = matches!(outcome, WriteOutcome::ReadBack(_));
+            let has_failed = matches!(outcome, WriteOutcome::Gone | WriteOutcome::Failed(_));
             self.node.apply(Event::Wrote(Box::new(write), outcome), self.clock.now());
-            if !has_read_back || started.elapsed() > WRITE_SLICE {
+            let is_wanted = started.elapsed() > WRITE_TIME || self.feed.has_hook.load(Ordering::Acquire);
+            if has_failed || (is_wanted && !is_awaited) {
                 break;
             }
         }
         is_done
     }
 
-    fn conclude(&mut self) {
+    fn start_effects(&mut self) {
         self.backlog.undecided = false;
-        for hook in std::mem::take(&mut self.backlog.hooks) {
-            match self.node.admission(&hook.pod_uid) {
-                Admission::Undecided(_) if hook.awaits_decision && !hook.reply.is_closed() => {
-                    self.backlog.hooks.push(hook)
-                }
-                admission => drop(hook.reply.send(admission)),
-            }
-        }
         let tree = self.outputs.cgroups.borrow().clone();
         for effect in self.node.effects() {
-            self.outputs.effects.start(effect, tree.as_ref());
+            match (effect, &self.kernel) {
+                (Effect::Probe(probe), Some(kernel)) => self.apply(kernel.probe(probe)),
+                (effect, _) => self.outputs.effects.start(effect, tree.as_ref()),
+            }
         }
     }
 
@@ -237,18 +265,24 @@ impl Owner {
         if self.backlog.undecided || !is_due {
             return;
         }
-        let mut snapshot = self.node.snapshot();
-        // A property that systemd has not been told of would come back at its next reload.
-        snapshot.released &=
-            !self.kernel.as_ref().is_some_and(Kernel::is_systemd_behind) || self.outputs.snapshots.borrow().released;
-        let snapshot = Arc::new(snapshot);
+        let snapshot = Arc::new(self.node.snapshot());
         let before = self.outputs.snapshots.send_replace(snapshot.clone());
         log_changes(&before, &snapshot);
-        for reply in self.backlog.audits.drain(..) {
+        // An audit waits the few seconds that it takes to tell drift from a resize.
+        for reply in self.backlog.audits.extract_if(.., |reply| !snapshot.is_checking || reply.is_closed()) {
             let _gave_up = reply.send(snapshot.clone());
         }
         self.backlog.unpublished = false;
         self.next_publish = Instant::now() + PUBLISH_INTERVAL;
+    }
+}
+
+fn answer_hooks(hooks: &mut Vec<Hook>, node: &Node) {
+    for hook in std::mem::take(hooks) {
+        match node.admission(&hook.pod_uid) {
+            Admission::Undecided(_) if hook.awaits_decision && !hook.reply.is_closed() => hooks.push(hook),
+            admission => drop(hook.reply.send(admission)),
+        }
     }
 }
 

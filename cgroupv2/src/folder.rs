@@ -14,12 +14,18 @@ use nix::{
     sys::stat::Mode,
     unistd,
 };
+use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 
-use crate::{Error, WriteError};
+use crate::{
+    Error, WriteError, parse,
+    record::{ATTRIBUTE, Record},
+};
 
-const FOLDER: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
+/// Not `O_PATH`, through which no extended attribute can be read.
+const FOLDER: OFlag = OFlag::O_RDONLY.union(OFlag::O_DIRECTORY).union(OFlag::O_CLOEXEC);
 /// The longest file, `memory.numa_stat`, has some 500 bytes for each NUMA node.
 const MAX_FILE_BYTES: usize = 1 << 20;
+const MAX_ATTRIBUTE_BYTES: usize = 1 << 16;
 
 /// Room for a file's text, reused from one read to the next.
 pub(crate) struct Buffer(Vec<u8>);
@@ -38,11 +44,11 @@ pub(crate) struct Folder {
 impl Folder {
     /// `None` if there is no such folder.
     pub(crate) fn open(path: PathBuf) -> Result<Option<Self>, Error> {
-        Self::opened(open(&path, FOLDER | OFlag::O_PATH, Mode::empty()), path)
+        Self::opened(open(&path, FOLDER, Mode::empty()), path)
     }
 
     pub(crate) fn child(&self, name: &str) -> Result<Option<Self>, Error> {
-        Self::opened(openat(&self.fd, name, FOLDER | OFlag::O_PATH, Mode::empty()), self.path.join(name))
+        Self::opened(openat(&self.fd, name, FOLDER, Mode::empty()), self.path.join(name))
     }
 
     fn opened(fd: nix::Result<OwnedFd>, path: PathBuf) -> Result<Option<Self>, Error> {
@@ -78,7 +84,7 @@ impl Folder {
     fn entries(&self, wanted: Type) -> Result<Vec<String>, Error> {
         let list = || -> nix::Result<Vec<String>> {
             let mut names = Vec::new();
-            for entry in Dir::openat(&self.fd, c".", FOLDER | OFlag::O_RDONLY, Mode::empty())? {
+            for entry in Dir::openat(&self.fd, c".", FOLDER, Mode::empty())? {
                 let entry = entry?;
                 if entry.file_type() == Some(wanted)
                     && let Ok(name) = entry.file_name().to_str()
@@ -142,6 +148,41 @@ impl Folder {
             Err(errno) => {
                 Err(WriteError::Refused { path: self.path.join(name), text: text.to_owned(), cause: errno.into() })
             }
+        }
+    }
+
+    /// The kernel meets a `memory.max` below usage by killing processes.
+    pub(crate) fn check_usage(&self, limit: u64) -> Result<(), WriteError> {
+        match self.read("memory.current", &mut Buffer::default(), parse::value::<u64>)? {
+            // Usage is in whole pages, so a limit that covers it still does when the kernel has rounded it down.
+            Some(usage) if limit < usage => Err(WriteError::BelowUsage { limit, usage }),
+            Some(_) => Ok(()),
+            None if self.is_gone() => Err(WriteError::Gone),
+            None => Err(WriteError::Unsupported(self.path.join("memory.current"))),
+        }
+    }
+
+    /// `None` also for one that cannot be read or understood.
+    pub(crate) fn record(&self, Buffer(buffer): &mut Buffer) -> Option<Box<Record>> {
+        let mut read = fgetxattr(&self.fd, ATTRIBUTE, &mut buffer[..]);
+        if read == Err(rustix::io::Errno::RANGE) {
+            buffer.resize(buffer.len().max(MAX_ATTRIBUTE_BYTES), 0);
+            read = fgetxattr(&self.fd, ATTRIBUTE, &mut buffer[..]);
+        }
+        Record::parse(buffer.get(..read.ok()?)?).map(Box::new)
+    }
+
+    /// Where there are no such attributes, as before Linux 5.7, it succeeds: the agent then keeps records in memory.
+    pub(crate) fn set_record(&self, record: Option<&Record>) -> Result<(), WriteError> {
+        let text = record.map(Record::to_json).unwrap_or_default();
+        let written = match record {
+            Some(_) => fsetxattr(&self.fd, ATTRIBUTE, text.as_bytes(), XattrFlags::empty()),
+            None => fremovexattr(&self.fd, ATTRIBUTE),
+        };
+        match written {
+            Ok(()) | Err(rustix::io::Errno::NODATA | rustix::io::Errno::OPNOTSUPP) => Ok(()),
+            Err(_) if self.is_gone() => Err(WriteError::Gone),
+            Err(errno) => Err(WriteError::Refused { path: self.path.join(ATTRIBUTE), text, cause: errno.into() }),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Finds, reads, writes and watches the kubelet's cgroups, under either cgroup driver, with containerd or CRI-O.
 //!
-//! [`CgroupId`], [`CgroupState`], [`Setting`] and [`values`] are plain data and arithmetic. [`Tree`] reads, [`Writer`]
-//! writes and [`Watcher`] says what to read again. None of them decides what a cgroup should hold. Cgroups come and
+//! [`CgroupId`], [`CgroupState`], [`Setting`] and [`values`] are plain data and arithmetic. [`Tree`] reads and
+//! writes, and [`Watcher`] says what to read again. Neither decides what a cgroup should hold. Cgroups come and
 //! go at any moment, so one that is gone is an answer, never a fault.
 
 mod error;
@@ -10,11 +10,12 @@ mod id;
 mod names;
 mod parse;
 mod reader;
+mod record;
 mod root;
 mod setting;
 mod state;
-mod systemd;
 mod tree;
+mod unit_files;
 mod usage;
 pub mod values;
 mod watcher;
@@ -23,9 +24,10 @@ mod writer;
 pub use error::{Error, WriteError};
 pub use id::{CgroupId, QosClass};
 pub use names::Driver;
-pub use setting::{CpuMax, File, Setting};
+pub use record::Record;
+pub use setting::{CpuMax, File, Hugetlb, Setting};
 pub use state::{CgroupState, Partition};
-pub use tree::{Options, Tree};
+pub use tree::Tree;
+pub use unit_files::UnitFiles;
 pub use usage::{MemoryUse, Meter, Stats};
 pub use watcher::{Change, Watcher};
-pub use writer::Writer;

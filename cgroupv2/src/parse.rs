@@ -16,6 +16,11 @@ pub(crate) fn limit(text: &str) -> Option<Option<u64>> {
     if text == "max" { Some(None) } else { value(text).map(Some) }
 }
 
+/// `0` or `1`.
+pub(crate) fn flag(text: &str) -> Option<bool> {
+    value::<u8>(text).map(|number| number != 0)
+}
+
 pub(crate) fn cpu_max(text: &str) -> Option<CpuMax> {
     let (quota, period) = text.split_once(' ')?;
     Some(CpuMax { quota_us: limit(quota)?, period_us: value(period)? })
@@ -25,7 +30,8 @@ pub(crate) fn cpu_max(text: &str) -> Option<CpuMax> {
 pub(crate) fn partition(text: &str) -> Option<Partition> {
     match text {
         "member" => Some(Partition::Member),
-        "root" | "isolated" => Some(Partition::Root),
+        "root" => Some(Partition::Root),
+        "isolated" => Some(Partition::Isolated),
         _ => {
             let (_, reason) = text.split_once(" invalid")?;
             let reason = reason.strip_prefix(" (").and_then(|rest| rest.strip_suffix(')'));

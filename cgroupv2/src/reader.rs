@@ -6,20 +6,20 @@
 use std::borrow::Cow;
 
 use crate::{
-    CgroupState, Error, File, Partition,
+    CgroupState, Error, File, Hugetlb, Partition,
     folder::{Buffer, Folder},
     parse, values,
 };
 
-/// The hugepage sizes of a machine, each with the name of its limit file.
-pub(crate) type HugetlbFiles = Vec<(u64, Cow<'static, str>)>;
+/// The hugetlb limits of a machine, each with the name of its file.
+pub(crate) type HugetlbFiles = Vec<(Hugetlb, Cow<'static, str>)>;
 
 /// The hugetlb limit files that this folder has, by page size.
 pub(crate) fn hugetlb_files(folder: &Folder) -> Result<HugetlbFiles, Error> {
     let mut files = HugetlbFiles::new();
     for name in folder.files()? {
-        if let Some(File::HugetlbMax(page_bytes)) = File::from_name(&name) {
-            files.push((page_bytes, name.into()));
+        if let Some(File::HugetlbMax(hugetlb)) = File::from_name(&name) {
+            files.push((hugetlb, name.into()));
         }
     }
     files.sort();
@@ -52,6 +52,9 @@ impl<'a> Reader<'a> {
         let mut state = CgroupState::default();
         self.read_cpuset(folder, parent, &mut state)?;
         self.read_limits(folder, &mut state)?;
+        state.oom_group = self.file(folder, &File::OomGroup.name(), parse::flag)?.unwrap_or_default();
+        state.swap_max = folder.read(&File::SwapMax.name(), &mut self.buffer, parse::limit)?;
+        state.record = folder.record(&mut self.buffer);
         state.populated = self.file(folder, "cgroup.events", parse::populated)?.unwrap_or_default();
         Ok((!(self.missed_a_file && folder.is_gone())).then_some(state))
     }
@@ -124,10 +127,11 @@ impl<'a> Reader<'a> {
         state.cpu_weight = self.file(folder, &File::CpuWeight.name(), parse::value)?.unwrap_or(values::DEFAULT_WEIGHT);
         state.memory_max = self.file(folder, &File::MemoryMax.name(), parse::limit)?.flatten();
         state.hugetlb_max.reserve_exact(self.hugetlb.len());
-        for (page_bytes, name) in self.hugetlb {
+        for (hugetlb, name) in self.hugetlb {
             if let Some(limit) = self.file(folder, name, parse::limit)? {
                 // Some kernels show a limit that was never set as a huge number, not as `max`.
-                state.hugetlb_max.push((*page_bytes, limit.and_then(|bytes| values::finite_limit(bytes, *page_bytes))));
+                let limit = limit.and_then(|bytes| values::finite_limit(bytes, hugetlb.page_bytes));
+                state.hugetlb_max.push((*hugetlb, limit));
             }
         }
         Ok(())
@@ -141,5 +145,5 @@ impl<'a> Reader<'a> {
 }
 
 fn offers_partitions(parent: &CgroupState) -> bool {
-    !parent.cpus_exclusive.is_empty() || matches!(parent.partition, Partition::Root | Partition::Invalid(_))
+    !parent.cpus_exclusive.is_empty() || parent.partition.is_asked_for()
 }

@@ -4,7 +4,10 @@ use std::fmt;
 
 use numapod_topology::{CpuSet, NodeSet};
 
-use crate::values::DEFAULT_PERIOD_US;
+use crate::{
+    record::{ATTRIBUTE, Record},
+    values::DEFAULT_PERIOD_US,
+};
 
 /// The CFS bandwidth limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +15,13 @@ pub struct CpuMax {
     /// `None` is no limit.
     pub quota_us: Option<u64>,
     pub period_us: u64,
+}
+
+impl CpuMax {
+    /// Whether this many CPUs can run without a pause and stay within it.
+    pub fn covers(self, cpus: u32) -> bool {
+        self.quota_us.is_none_or(|quota_us| u64::from(cpus).saturating_mul(self.period_us) <= quota_us)
+    }
 }
 
 impl Default for CpuMax {
@@ -34,11 +44,15 @@ pub enum Setting {
     CpuMax(CpuMax),
     CpuWeight(u64),
     MemoryMax(Option<u64>),
-    /// Page size and limit, both in bytes.
-    HugetlbMax(u64, Option<u64>),
+    /// Whether an OOM kill ends every process of the cgroup.
+    OomGroup(bool),
+    SwapMax(Option<u64>),
+    HugetlbMax(Hugetlb, Option<u64>),
     ExclusiveCpus(CpuSet),
     /// Whether the cgroup is the root of a cpuset partition.
     Partition(bool),
+    /// No file, but written like one.
+    Record(Option<Box<Record>>),
 }
 
 impl Setting {
@@ -49,9 +63,12 @@ impl Setting {
             Self::CpuMax(_) => File::CpuMax,
             Self::CpuWeight(_) => File::CpuWeight,
             Self::MemoryMax(_) => File::MemoryMax,
-            Self::HugetlbMax(page_bytes, _) => File::HugetlbMax(*page_bytes),
+            Self::OomGroup(_) => File::OomGroup,
+            Self::SwapMax(_) => File::SwapMax,
+            Self::HugetlbMax(hugetlb, _) => File::HugetlbMax(*hugetlb),
             Self::ExclusiveCpus(_) => File::ExclusiveCpus,
             Self::Partition(_) => File::Partition,
+            Self::Record(_) => File::Record,
         }
     }
 }
@@ -63,7 +80,9 @@ impl fmt::Display for Setting {
             Self::Mems(nodes) => nodes.fmt(f),
             Self::CpuMax(max) => max.fmt(f),
             Self::CpuWeight(weight) => weight.fmt(f),
-            Self::MemoryMax(bytes) | Self::HugetlbMax(_, bytes) => Limit(*bytes).fmt(f),
+            Self::MemoryMax(bytes) | Self::SwapMax(bytes) | Self::HugetlbMax(_, bytes) => Limit(*bytes).fmt(f),
+            Self::OomGroup(is_on) => u8::from(*is_on).fmt(f),
+            Self::Record(record) => f.write_str(&record.as_deref().map(Record::to_json).unwrap_or_default()),
             Self::Partition(is_root) => f.write_str(if *is_root { "root" } else { "member" }),
         }
     }
@@ -77,41 +96,66 @@ pub enum File {
     CpuMax,
     CpuWeight,
     MemoryMax,
-    /// By page size in bytes.
-    HugetlbMax(u64),
+    OomGroup,
+    SwapMax,
+    HugetlbMax(Hugetlb),
     ExclusiveCpus,
     Partition,
+    Record,
+}
+
+/// Which of the hugetlb limits. Each page size has one on the pages in use, and one on those that are reserved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Hugetlb {
+    pub page_bytes: u64,
+    pub is_reserved: bool,
 }
 
 /// The units in the names of hugetlb files. The kernel uses the largest that fits.
 const PAGE_UNITS: [(&str, u64); 3] = [("GB", 1 << 30), ("MB", 1 << 20), ("KB", 1 << 10)];
 
 impl File {
+    /// Those that every machine has. The hugetlb files depend on its page sizes.
+    pub const FIXED: [Self; 9] = [
+        Self::Cpus,
+        Self::Mems,
+        Self::CpuMax,
+        Self::CpuWeight,
+        Self::MemoryMax,
+        Self::OomGroup,
+        Self::SwapMax,
+        Self::ExclusiveCpus,
+        Self::Partition,
+    ];
+
     /// The file of this name, if it is one that takes a setting.
     pub(crate) fn from_name(name: &str) -> Option<Self> {
-        if let Some(size) = name.strip_prefix("hugetlb.").and_then(|rest| rest.strip_suffix(".max")) {
+        if let Some(rest) = name.strip_prefix("hugetlb.").and_then(|rest| rest.strip_suffix(".max")) {
+            let (size, is_reserved) = rest.strip_suffix(".rsvd").map_or((rest, false), |size| (size, true));
             let (count, unit) =
                 PAGE_UNITS.iter().find_map(|(suffix, unit)| Some((size.strip_suffix(suffix)?, unit)))?;
-            return count.parse::<u64>().ok()?.checked_mul(*unit).map(Self::HugetlbMax);
+            let page_bytes = count.parse::<u64>().ok()?.checked_mul(*unit)?;
+            return Some(Self::HugetlbMax(Hugetlb { page_bytes, is_reserved }));
         }
-        [Self::Cpus, Self::Mems, Self::CpuMax, Self::CpuWeight, Self::MemoryMax, Self::ExclusiveCpus, Self::Partition]
-            .into_iter()
-            .find(|file| file.name() == name)
+        Self::FIXED.into_iter().find(|file| file.name() == name)
     }
 
-    pub(crate) fn name(self) -> std::borrow::Cow<'static, str> {
+    pub fn name(self) -> std::borrow::Cow<'static, str> {
         match self {
             Self::Cpus => "cpuset.cpus".into(),
             Self::Mems => "cpuset.mems".into(),
             Self::CpuMax => "cpu.max".into(),
             Self::CpuWeight => "cpu.weight".into(),
             Self::MemoryMax => "memory.max".into(),
-            Self::HugetlbMax(bytes) => {
+            Self::OomGroup => "memory.oom.group".into(),
+            Self::SwapMax => "memory.swap.max".into(),
+            Self::HugetlbMax(Hugetlb { page_bytes: bytes, is_reserved }) => {
                 let (suffix, unit) = PAGE_UNITS.into_iter().find(|(_, unit)| bytes >= *unit).unwrap_or(PAGE_UNITS[2]);
-                format!("hugetlb.{}{suffix}.max", bytes / unit).into()
+                format!("hugetlb.{}{suffix}{}.max", bytes / unit, if is_reserved { ".rsvd" } else { "" }).into()
             }
             Self::ExclusiveCpus => "cpuset.cpus.exclusive".into(),
             Self::Partition => "cpuset.cpus.partition".into(),
+            Self::Record => ATTRIBUTE.into(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use numapod_topology::{CpuSet, NodeSet};
 
-use crate::{CpuMax, File, QosClass, Setting, values};
+use crate::{CpuMax, File, Hugetlb, QosClass, Record, Setting, values};
 
 /// A cgroup's part in cpuset partitions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -10,10 +10,24 @@ pub enum Partition {
     #[default]
     Member,
     Root,
+    /// A root without load balancing.
+    Isolated,
     /// Asked to be a root, but the kernel refuses, for this reason.
     Invalid(String),
     /// There is no `cpuset.cpus.exclusive`, which came with Linux 6.7.
     Unsupported,
+}
+
+impl Partition {
+    /// Whether the kernel keeps its CPUs from every other cgroup.
+    pub fn is_in_force(&self) -> bool {
+        matches!(self, Self::Root | Self::Isolated)
+    }
+
+    /// Whether it was asked to be a root, whatever came of that.
+    pub fn is_asked_for(&self) -> bool {
+        !matches!(self, Self::Member | Self::Unsupported)
+    }
 }
 
 /// The audited files of one cgroup. The default is a fresh cgroup, and a file that does not exist reads as in one.
@@ -32,10 +46,14 @@ pub struct CgroupState {
     pub cpu_max: CpuMax,
     pub cpu_weight: u64,
     pub memory_max: Option<u64>,
-    /// Page size and limit in bytes, by page size, for each size that has a file.
-    pub hugetlb_max: Vec<(u64, Option<u64>)>,
+    pub oom_group: bool,
+    /// `None` on a kernel that does not count swap.
+    pub swap_max: Option<Option<u64>>,
+    /// The limit in bytes, for each that has a file, in their order.
+    pub hugetlb_max: Vec<(Hugetlb, Option<u64>)>,
     pub cpus_exclusive: CpuSet,
     pub partition: Partition,
+    pub record: Option<Box<Record>>,
 }
 
 impl Default for CgroupState {
@@ -50,9 +68,12 @@ impl Default for CgroupState {
             cpu_max: CpuMax::default(),
             cpu_weight: values::DEFAULT_WEIGHT,
             memory_max: None,
+            oom_group: false,
+            swap_max: None,
             hugetlb_max: Vec::new(),
             cpus_exclusive: CpuSet::new(),
             partition: Partition::Member,
+            record: None,
         }
     }
 }
@@ -66,9 +87,12 @@ impl CgroupState {
             File::CpuMax => Setting::CpuMax(self.cpu_max),
             File::CpuWeight => Setting::CpuWeight(self.cpu_weight),
             File::MemoryMax => Setting::MemoryMax(self.memory_max),
-            File::HugetlbMax(page_bytes) => Setting::HugetlbMax(page_bytes, self.hugetlb_limit(page_bytes)),
+            File::OomGroup => Setting::OomGroup(self.oom_group),
+            File::SwapMax => Setting::SwapMax(self.swap_max.flatten()),
+            File::HugetlbMax(hugetlb) => Setting::HugetlbMax(hugetlb, self.hugetlb_limit(hugetlb)),
             File::ExclusiveCpus => Setting::ExclusiveCpus(self.cpus_exclusive.clone()),
-            File::Partition => Setting::Partition(matches!(self.partition, Partition::Root | Partition::Invalid(_))),
+            File::Partition => Setting::Partition(self.partition.is_asked_for()),
+            File::Record => Setting::Record(self.record.clone()),
         }
     }
 
@@ -80,12 +104,15 @@ impl CgroupState {
             Setting::CpuMax(max) => self.cpu_max = max,
             Setting::CpuWeight(weight) => self.cpu_weight = weight,
             Setting::MemoryMax(bytes) => self.memory_max = bytes,
-            Setting::HugetlbMax(page_bytes, bytes) => {
-                match self.hugetlb_max.binary_search_by_key(&page_bytes, |(size, _)| *size) {
+            Setting::OomGroup(is_on) => self.oom_group = is_on,
+            Setting::SwapMax(bytes) => self.swap_max = Some(bytes),
+            Setting::HugetlbMax(hugetlb, bytes) => {
+                match self.hugetlb_max.binary_search_by_key(&hugetlb, |(other, _)| *other) {
                     Ok(index) => self.hugetlb_max[index].1 = bytes,
-                    Err(index) => self.hugetlb_max.insert(index, (page_bytes, bytes)),
+                    Err(index) => self.hugetlb_max.insert(index, (hugetlb, bytes)),
                 }
             }
+            Setting::Record(record) => self.record = record,
             Setting::ExclusiveCpus(cpus) => self.cpus_exclusive = cpus,
             Setting::Partition(is_root) => self.partition = if is_root { Partition::Root } else { Partition::Member },
         }
@@ -104,17 +131,20 @@ impl CgroupState {
             }
             Setting::CpuWeight(weight) => self.cpu_weight == *weight,
             Setting::MemoryMax(bytes) => values::memory_matches(*bytes, self.memory_max),
-            Setting::HugetlbMax(page_bytes, bytes) => {
-                values::limit_matches(*bytes, self.hugetlb_limit(*page_bytes), *page_bytes)
+            Setting::OomGroup(is_on) => self.oom_group == *is_on,
+            Setting::SwapMax(bytes) => values::memory_matches(*bytes, self.swap_max.flatten()),
+            Setting::HugetlbMax(hugetlb, bytes) => {
+                values::limit_matches(*bytes, self.hugetlb_limit(*hugetlb), hugetlb.page_bytes)
             }
+            Setting::Record(record) => self.record == *record,
             Setting::ExclusiveCpus(cpus) => self.cpus_exclusive == *cpus,
             Setting::Partition(true) => self.partition == Partition::Root,
-            Setting::Partition(false) => matches!(self.partition, Partition::Member | Partition::Unsupported),
+            Setting::Partition(false) => !self.partition.is_asked_for(),
         }
     }
 
-    fn hugetlb_limit(&self, page_bytes: u64) -> Option<u64> {
-        self.hugetlb_max.iter().find(|(size, _)| *size == page_bytes).and_then(|(_, limit)| *limit)
+    fn hugetlb_limit(&self, hugetlb: Hugetlb) -> Option<u64> {
+        self.hugetlb_max.iter().find(|(other, _)| *other == hugetlb).and_then(|(_, limit)| *limit)
     }
 
     /// Folds in the sub-cgroup in which crun runs the container, giving what its processes are held to.
@@ -144,8 +174,11 @@ impl CgroupState {
             self.cpu_weight = inner.cpu_weight;
         }
         self.memory_max = lower_limit(self.memory_max, inner.memory_max);
-        for (page_bytes, limit) in inner.hugetlb_max {
-            self.set(Setting::HugetlbMax(page_bytes, lower_limit(self.hugetlb_limit(page_bytes), limit)));
+        self.swap_max = self.swap_max.map(|outer| lower_limit(outer, inner.swap_max.flatten())).or(inner.swap_max);
+        // The inner limit is met first, and the kernel looks no higher than the cgroup whose limit that is.
+        self.oom_group = inner.oom_group;
+        for (hugetlb, limit) in inner.hugetlb_max {
+            self.set(Setting::HugetlbMax(hugetlb, lower_limit(self.hugetlb_limit(hugetlb), limit)));
         }
     }
 }

@@ -6,7 +6,6 @@
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use crate::{
@@ -17,27 +16,6 @@ use crate::{
     root,
 };
 
-/// Where the rest of the host is.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// The sysfs mount, for the possible CPUs and NUMA nodes.
-    pub sys: PathBuf,
-    /// The socket of the system bus. Only a [`Writer`](crate::Writer) under the systemd driver connects to it.
-    pub system_bus: PathBuf,
-    /// The longest wait for systemd, connecting included, before the file is written directly.
-    pub bus_timeout: Duration,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            sys: "/sys".into(),
-            system_bus: "/run/dbus/system_bus_socket".into(),
-            bus_timeout: Duration::from_secs(5),
-        }
-    }
-}
-
 /// A handle on the tree, cheap to clone and to share between threads. Its calls block.
 #[derive(Clone, Debug)]
 pub struct Tree(Arc<Layout>);
@@ -47,7 +25,7 @@ struct Layout {
     root: PathBuf,
     names: Names,
     hugetlb: HugetlbFiles,
-    options: Options,
+    sys: PathBuf,
 }
 
 /// The open folders of one cgroup.
@@ -67,11 +45,11 @@ impl Located {
 }
 
 impl Tree {
-    /// Finds `kubepods` under a cgroup v2 mount, and learns the driver from its name.
-    pub fn open(cgroup_mount: impl AsRef<Path>, options: Options) -> Result<Self, Error> {
+    /// Finds `kubepods` under a cgroup v2 mount, and learns the driver from its name. `sys` is the sysfs mount.
+    pub fn open(cgroup_mount: impl AsRef<Path>, sys: impl Into<PathBuf>) -> Result<Self, Error> {
         let (root, names) = root::find(cgroup_mount.as_ref())?;
         let hugetlb = reader::hugetlb_files(&root)?;
-        Ok(Self(Arc::new(Layout { root: root.path().to_owned(), names, hugetlb, options })))
+        Ok(Self(Arc::new(Layout { root: root.path().to_owned(), names, hugetlb, sys: sys.into() })))
     }
 
     pub fn driver(&self) -> Driver {
@@ -118,15 +96,28 @@ impl Tree {
         for name in parent.folders()? {
             let Some(uid) = self.names().pod_of(class, &name) else { continue };
             let Some(pod) = parent.child(&name)? else { continue };
-            let Some(pod_state) = reader.state(&pod, Parent::OfPod(parent_state))? else { continue };
-            visit(CgroupId::Pod(uid.clone()), CgroupState { class, ..pod_state.clone() });
-            for name in pod.folders()? {
-                let Some(id) = self.names().container_of(&name) else { continue };
-                let Some(outer) = pod.child(&name)? else { continue };
-                let inner = self.inner_of(&outer)?;
-                if let Some(state) = reader.merged_state(&outer, inner.as_ref(), Parent::OfContainer(&pod_state))? {
-                    visit(CgroupId::Container(uid.clone(), id.into()), CgroupState { class, ..state });
-                }
+            self.scan_pod(reader, &pod, uid, Parent::OfPod(parent_state), class, visit)?;
+        }
+        Ok(())
+    }
+
+    fn scan_pod(
+        &self,
+        reader: &mut Reader<'_>,
+        pod: &Folder,
+        uid: Arc<str>,
+        parent: Parent<'_>,
+        class: Option<QosClass>,
+        visit: &mut impl FnMut(CgroupId, CgroupState),
+    ) -> Result<(), Error> {
+        let Some(pod_state) = reader.state(pod, parent)? else { return Ok(()) };
+        visit(CgroupId::Pod(uid.clone()), CgroupState { class, ..pod_state.clone() });
+        for name in pod.folders()? {
+            let Some(id) = self.names().container_of(&name) else { continue };
+            let Some(outer) = pod.child(&name)? else { continue };
+            let inner = self.inner_of(&outer)?;
+            if let Some(state) = reader.merged_state(&outer, inner.as_ref(), Parent::OfContainer(&pod_state))? {
+                visit(CgroupId::Container(uid.clone(), id.into()), CgroupState { class, ..state });
             }
         }
         Ok(())
@@ -140,15 +131,14 @@ impl Tree {
     }
 
     /// The cgroup of one pod, then those of its containers. Empty if the pod has none.
-    pub fn discover(&self, uid: &str) -> Result<Vec<CgroupId>, Error> {
-        let Some((pod, _)) = self.pod_folder(uid)? else { return Ok(Vec::new()) };
-        let uid = Arc::<str>::from(uid);
-        let mut ids = vec![CgroupId::Pod(uid.clone())];
-        for name in pod.folders()? {
-            ids.extend(self.names().container_of(&name).map(|id| CgroupId::Container(uid.clone(), id.into())));
+    pub fn read_pod(&self, uid: &str) -> Result<Vec<(CgroupId, CgroupState)>, Error> {
+        let mut cgroups = Vec::new();
+        if let Some((pod, class)) = self.pod_folder(uid)? {
+            let visit = &mut |id, state| cgroups.push((id, state));
+            self.scan_pod(&mut self.reader(), &pod, uid.into(), Parent::Unknown, class, visit)?;
         }
-        ids.sort();
-        Ok(ids)
+        cgroups.sort_by(|(a, _), (b, _)| a.cmp(b));
+        Ok(cgroups)
     }
 
     pub(crate) fn locate(&self, id: &CgroupId) -> Result<Option<Located>, Error> {
@@ -207,7 +197,7 @@ impl Tree {
         &self.0.names
     }
 
-    pub(crate) fn options(&self) -> &Options {
-        &self.0.options
+    pub(crate) fn sys(&self) -> &Path {
+        &self.0.sys
     }
 }

@@ -27,7 +27,7 @@ pub struct Stats {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryUse {
     pub current: u64,
-    /// Page cache that can be dropped with no I/O.
+    /// What can be dropped with no I/O: clean page cache, and the kernel's caches of names and inodes.
     pub clean_cache: u64,
     /// Anonymous and shared memory, tmpfs included: only swap could free it.
     pub anon: u64,
@@ -67,11 +67,13 @@ impl Tree {
         let Some(cgroup) = self.locate(id)? else { return Ok(None) };
         let (folder, mut counters) = (&cgroup.outer, Counters::default());
         // The `file` key would count shared memory as cache; the two file lists do not.
-        let keys = ["active_file", "inactive_file", "file_dirty", "file_writeback", "anon", "shmem"];
-        let [active, inactive, dirty, writeback, anon, shared] = counters.keyed(folder, "memory.stat", keys)?;
+        let keys =
+            ["active_file", "inactive_file", "file_dirty", "file_writeback", "slab_reclaimable", "anon", "shmem"];
+        let [active, inactive, dirty, writeback, slab, anon, shared] = counters.keyed(folder, "memory.stat", keys)?;
+        let clean_pages = active.saturating_add(inactive).saturating_sub(dirty).saturating_sub(writeback);
         let memory = MemoryUse {
             current: counters.memory_current(folder)?,
-            clean_cache: active.saturating_add(inactive).saturating_sub(dirty).saturating_sub(writeback),
+            clean_cache: clean_pages.saturating_add(slab),
             anon: anon.saturating_add(shared),
         };
         Ok(counters.unless_gone(folder, memory))
@@ -88,7 +90,7 @@ impl Tree {
         self.read_file(id, "cpu.pressure", parse::pressure)
     }
 
-    /// Asks the kernel to free this much page cache, and says whether it freed all of it. This can take seconds.
+    /// Asks the kernel to free this much cache, and says whether it freed all of it. This can take seconds.
     pub fn reclaim(&self, id: &CgroupId, bytes: u64) -> Result<bool, WriteError> {
         let cgroup = self.locate(id)?.ok_or(WriteError::Gone)?;
         let request = |text: String| cgroup.outer.write("memory.reclaim", &text);

@@ -53,7 +53,7 @@ pub fn quota_us_at(millis: u64, period_us: u64) -> u64 {
 
 /// A quota as systemd takes it: per second, and rounded up to a whole percent of a CPU, because older versions
 /// drop the fraction on a reload.
-pub(crate) fn quota_per_second_us(quota_us: u64, period_us: u64) -> u64 {
+pub fn quota_per_second_us(quota_us: u64, period_us: u64) -> u64 {
     const PERCENT_US: u64 = SECOND_US / 100;
     (quota_us.saturating_mul(SECOND_US) / period_us.max(1)).div_ceil(PERCENT_US).saturating_mul(PERCENT_US)
 }

@@ -39,7 +39,7 @@ pub enum Change {
     /// Events were lost: anything may have changed.
     Overflow,
     /// The root or a QoS cgroup. Effective sets below it may have changed too, which raises no event.
-    Top,
+    Parent,
     /// The pod with this UID or one of its containers was written, created, removed, emptied or populated.
     Pod(Arc<str>),
 }
@@ -50,7 +50,7 @@ enum Place {
     /// Watched in case the root is made anew.
     AboveRoot,
     /// The root or a QoS cgroup, by the class of the pods in it.
-    Top(Option<QosClass>),
+    Parent(Option<QosClass>),
     Pod(Arc<str>),
     Container(Arc<str>),
     CrunInner(Arc<str>),
@@ -60,7 +60,7 @@ impl Place {
     fn change(&self) -> Option<Change> {
         match self {
             Self::AboveRoot => None,
-            Self::Top(_) => Some(Change::Top),
+            Self::Parent(_) => Some(Change::Parent),
             Self::Pod(uid) | Self::Container(uid) | Self::CrunInner(uid) => Some(Change::Pod(uid.clone())),
         }
     }
@@ -68,10 +68,10 @@ impl Place {
     fn child(&self, tree: &Tree, name: &str) -> Option<Self> {
         let names = tree.names();
         match self {
-            Self::AboveRoot => tree.root().ends_with(name).then_some(Self::Top(None)),
-            Self::Top(class) => match names.pod_of(*class, name) {
+            Self::AboveRoot => tree.root().ends_with(name).then_some(Self::Parent(None)),
+            Self::Parent(class) => match names.pod_of(*class, name) {
                 Some(uid) => Some(Self::Pod(uid)),
-                None => names.class_of(name).filter(|_| class.is_none()).map(|class| Self::Top(Some(class))),
+                None => names.class_of(name).filter(|_| class.is_none()).map(|class| Self::Parent(Some(class))),
             },
             Self::Pod(uid) => names.container_of(name).map(|_| Self::Container(uid.clone())),
             Self::Container(uid) => (name == CRUN_INNER).then(|| Self::CrunInner(uid.clone())),
@@ -162,7 +162,7 @@ impl Watcher {
             self.unwatch(&path);
         }
         // Pods may have come with a new root or QoS cgroup before it was watched.
-        if matches!(child, Place::Top(_)) { Some(Change::Overflow) } else { child.change() }
+        if matches!(child, Place::Parent(_)) { Some(Change::Overflow) } else { child.change() }
     }
 
     /// Brings the watches in line with the folders that exist.
@@ -225,7 +225,6 @@ mod tests {
     use std::fs;
 
     use super::*;
-    use crate::Options;
 
     #[test]
     fn running_out_of_watches_is_told_survived_and_mended() {
@@ -233,8 +232,7 @@ mod tests {
         let root = mount.path().join("kubepods");
         fs::write(mount.path().join("cgroup.controllers"), "").unwrap();
         fs::create_dir_all(root.join("poda")).unwrap();
-        let options = Options { system_bus: mount.path().join("bus"), ..Options::default() };
-        let mut watcher = Watcher::with_limit(&Tree::open(mount.path(), options).unwrap(), 3).unwrap();
+        let mut watcher = Watcher::with_limit(&Tree::open(mount.path(), mount.path()).unwrap(), 3).unwrap();
         let next = |watcher: &mut Watcher| watcher.next(Duration::from_secs(30)).unwrap();
         assert_eq!(watcher.gap(), None);
 

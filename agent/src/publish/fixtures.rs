@@ -45,6 +45,7 @@ pub(super) fn starting_snapshot() -> Snapshot {
         pods: Vec::new(),
         findings: Vec::new(),
         warnings: Vec::new(),
+        is_checking: false,
         released: false,
         cgroups_released: false,
         counters: Counters::default(),

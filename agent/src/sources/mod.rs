@@ -6,12 +6,14 @@ pub(crate) mod kubelet;
 pub(crate) mod runtime;
 mod seen_pod;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 
 use crate::health::Health;
-use crate::inbox::{Inbox, Message, Urgency};
+use crate::inbox::{CallsInFlight, Inbox, Message};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 
@@ -20,7 +22,9 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 pub(crate) struct Feed {
     pub inbox: Inbox,
     pub health: Health,
-    pub urgency: Urgency,
+    /// Set once a hook is in the inbox, so that the owner breaks off a long list of writes.
+    pub has_hook: Arc<AtomicBool>,
+    pub calls_in_flight: CallsInFlight,
 }
 
 impl Feed {

@@ -3,10 +3,12 @@
 use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use numapod_node::{Admission, Phase, RuntimeContainer};
-use numapod_nri::{Container, Error, Event, EventKind, Plugin, Pod};
+use numapod_cgroupv2::CpuMax;
+use numapod_node::{Admission, Phase, RuntimeContainer, RuntimeResources};
+use numapod_nri::{Container, Error, Event, EventKind, Plugin, Pod, Resources};
 use numapod_podspec::is_required;
 use tokio::sync::oneshot;
 
@@ -30,6 +32,9 @@ pub(crate) async fn run(socket: &Path, hooks: Hooks) -> Infallible {
     let mut failures = 0;
     loop {
         let error = numapod_nri::serve(socket, &hooks).await;
+        if failures == 0 || hooks.feed.health.is_up(Source::Nri) {
+            hooks.feed.send(numapod_node::Event::RuntimeConnected(false)).await;
+        }
         failures = if hooks.feed.health.is_up(Source::Nri) { 0 } else { failures + 1 };
         let problem = match &error {
             Error::Connect { cause, .. } if cause.kind() == ErrorKind::NotFound => format!("{error}. {HOW_TO_ENABLE}"),
@@ -59,14 +64,13 @@ impl Plugin for Hooks {
             EventKind::UpdateContainer if container.as_ref().is_some_and(|it| it.cpu_shares.is_some()) => {
                 Phase::Resizing
             }
-            EventKind::PostStartContainer | EventKind::UpdateContainer | EventKind::PostUpdateContainer => {
-                Phase::Running
-            }
+            EventKind::UpdateContainer | EventKind::PostUpdateContainer => Phase::Updating,
+            EventKind::PostStartContainer => Phase::Running,
         };
         let awaits_decision = kind == EventKind::StartContainer && !is_static && self.expects_news();
         let written = self.submit(&pod, container.map(|container| seen(container, phase)), awaits_decision).await;
         if self.enforces && kind != EventKind::PostStartContainer {
-            let _any_answer = self.feed.urgency.during(written).await;
+            let _any_answer = written.await;
         }
         Ok(())
     }
@@ -87,6 +91,7 @@ impl Hooks {
         let (reply, answer) = oneshot::channel();
         let hook = Hook { pod_uid: pod.uid.as_str().into(), container, awaits_decision, reply };
         let _stopping = self.feed.inbox.send(Message::Hook(hook)).await;
+        self.feed.has_hook.store(true, Ordering::Release);
         answer
     }
 
@@ -95,7 +100,7 @@ impl Hooks {
             return Ok(());
         }
         let ask = async { self.submit(pod, None, self.expects_news()).await.await };
-        let cause = match tokio::time::timeout(REFUSAL_DEADLINE, self.feed.urgency.during(ask)).await {
+        let cause = match tokio::time::timeout(REFUSAL_DEADLINE, ask).await {
             Ok(Ok(Admission::Start)) => return Ok(()),
             Ok(Ok(Admission::Refuse(cause))) => cause,
             Ok(Ok(Admission::Undecided(cause))) => cause.into(),
@@ -106,6 +111,20 @@ impl Hooks {
 }
 
 fn seen(container: Container, phase: Phase) -> RuntimeContainer {
-    let Container { id, pod_uid, name, has_devices, cpu_shares, .. } = container;
-    RuntimeContainer { pod_uid, id: id.into(), name, phase, has_devices, cpu_shares }
+    let Container { id, pod_uid, name, has_devices, cpu_shares, resources, .. } = container;
+    RuntimeContainer { pod_uid, id: id.into(), name, phase, has_devices, cpu_shares, resources: applied(resources) }
+}
+
+fn applied(resources: Resources) -> RuntimeResources {
+    let period_us = resources.cpu_period_us.filter(|&period| period > 0).unwrap_or(CpuMax::default().period_us);
+    RuntimeResources {
+        cpu_shares: resources.cpu_shares,
+        cpu_max: CpuMax { quota_us: resources.cpu_quota_us, period_us },
+        memory_max: resources.memory_limit_bytes,
+        hugepages: resources.hugepage_limits,
+        oom_group: resources.oom_group,
+        swap_max: resources.swap_max_bytes,
+        cpus: resources.cpus.parse().ok().filter(|_| !resources.cpus.is_empty()).map(Box::new),
+        sets_mems: !resources.mems.is_empty(),
+    }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use numapod_cgroupv2::{CgroupId, Options, Setting, Tree};
+use numapod_cgroupv2::{CgroupId, Hugetlb, Setting, Tree};
 use tempfile::TempDir;
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -14,7 +14,7 @@ pub(crate) const ROOT: &str = "kubepods.slice";
 pub(crate) const POD: &str = "kubepods.slice/kubepods-poda_1.slice";
 pub(crate) const CONTAINER: &str = "kubepods.slice/kubepods-poda_1.slice/cri-containerd-c1.scope";
 
-const FRESH: [(&str, &str); 13] = [
+const FRESH: [(&str, &str); 16] = [
     ("cgroup.events", "populated 1\nfrozen 0"),
     ("cpuset.cpus", ""),
     ("cpuset.cpus.effective", "0-31"),
@@ -26,7 +26,10 @@ const FRESH: [(&str, &str); 13] = [
     ("cpu.weight", "100"),
     ("memory.max", "max"),
     ("memory.current", "1048576"),
+    ("memory.oom.group", "0"),
+    ("memory.swap.max", "max"),
     ("hugetlb.2MB.max", "max"),
+    ("hugetlb.2MB.rsvd.max", "max"),
     ("hugetlb.1GB.max", "max"),
 ];
 
@@ -81,13 +84,8 @@ impl Host {
         fs::remove_file(self.path(cgroup).join(file)).unwrap();
     }
 
-    /// Options that lead nowhere outside the temporary directory.
-    pub(crate) fn options(&self) -> Options {
-        Options { sys: self.path("sys"), system_bus: self.path("bus"), bus_timeout: PATIENCE }
-    }
-
     pub(crate) fn tree(&self) -> Tree {
-        Tree::open(self.mount(), self.options()).unwrap()
+        Tree::open(self.mount(), self.path("sys")).unwrap()
     }
 }
 
@@ -101,4 +99,8 @@ pub(crate) fn container() -> CgroupId {
 
 pub(crate) fn cpus(list: &str) -> Setting {
     Setting::Cpus(list.parse().unwrap())
+}
+
+pub(crate) fn hugetlb(page_bytes: u64, is_reserved: bool) -> Hugetlb {
+    Hugetlb { page_bytes, is_reserved }
 }

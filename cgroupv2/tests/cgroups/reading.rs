@@ -2,7 +2,7 @@ use std::{fs, thread};
 
 use numapod_cgroupv2::{CgroupId, CgroupState, CpuMax, Driver, Error, Partition, QosClass, Tree};
 
-use crate::host::{CONTAINER, Host, POD, ROOT, container, pod};
+use crate::host::{CONTAINER, Host, POD, ROOT, container, hugetlb, pod};
 
 /// Also checks that the scan's shortcuts give what reading every file gives.
 fn scanned(tree: &Tree) -> Vec<(CgroupId, CgroupState)> {
@@ -59,19 +59,19 @@ fn every_driver_runtime_and_prefix_gives_the_same_ids() {
                 (c2.clone(), burstable),
             ]
         );
-        assert_eq!(tree.discover("b-2").unwrap(), [b, c2]);
-        assert_eq!(tree.discover("absent").unwrap(), []);
+        assert_eq!(Vec::from_iter(tree.read_pod("b-2").unwrap().into_iter().map(|(id, _)| id)), [b, c2]);
+        assert_eq!(tree.read_pod("absent").unwrap(), []);
     }
 }
 
 #[test]
 fn cgroup_v1_and_a_kubelet_yet_to_start_are_told_apart() {
     let host = Host::empty();
-    assert!(matches!(Tree::open(host.mount(), host.options()), Err(Error::NoKubepods(_))));
-    assert!(matches!(Tree::open(host.path("absent"), host.options()), Err(Error::Io { .. })));
+    assert!(matches!(Tree::open(host.mount(), host.mount()), Err(Error::NoKubepods(_))));
+    assert!(matches!(Tree::open(host.path("absent"), host.mount()), Err(Error::Io { .. })));
     host.create("cpuset/kubepods");
     host.unlink("", "cgroup.controllers");
-    assert!(Tree::open(host.mount(), host.options()).unwrap_err().to_string().contains("needs cgroup v2"));
+    assert!(Tree::open(host.mount(), host.mount()).unwrap_err().to_string().contains("needs cgroup v2"));
 }
 
 #[test]
@@ -96,6 +96,9 @@ fn every_audited_file_is_read() {
         ("cpu.max", "400000 50000"),
         ("cpu.weight", "157"),
         ("memory.max", "4096"),
+        ("memory.oom.group", "1"),
+        ("memory.swap.max", "0"),
+        ("hugetlb.2MB.rsvd.max", "0"),
         ("hugetlb.2MB.max", "4194304"),
         ("hugetlb.1GB.max", "9223372036854771712"),
         ("cgroup.events", "populated 0\nfrozen 0"),
@@ -112,7 +115,14 @@ fn every_audited_file_is_read() {
         cpu_max: CpuMax { quota_us: Some(400_000), period_us: 50_000 },
         cpu_weight: 157,
         memory_max: Some(4096),
-        hugetlb_max: vec![(2 << 20, Some(4 << 20)), (1 << 30, None)],
+        oom_group: true,
+        swap_max: Some(Some(0)),
+        hugetlb_max: vec![
+            (hugetlb(2 << 20, false), Some(4 << 20)),
+            (hugetlb(2 << 20, true), Some(0)),
+            (hugetlb(1 << 30, false), None),
+        ],
+        record: None,
         cpus_exclusive: "2-3".parse().unwrap(),
         partition: Partition::Invalid("Parent is not a partition root".into()),
     };

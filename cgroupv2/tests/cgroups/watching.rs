@@ -19,7 +19,7 @@ fn a_write_at_any_level_is_reported_once() {
     let host = Host::with(&[&inner, &class]);
     let mut watcher = Watcher::new(&host.tree()).unwrap();
     for (cgroup, expected) in
-        [(ROOT, [Change::Top]), (&class, [Change::Top]), (POD, pod_a()), (CONTAINER, pod_a()), (&inner, pod_a())]
+        [(ROOT, [Change::Parent]), (&class, [Change::Parent]), (POD, pod_a()), (CONTAINER, pod_a()), (&inner, pod_a())]
     {
         for file in ["cpuset.cpus", "hugetlb.2MB.max", "cgroup.events"] {
             host.set(cgroup, file, "1");

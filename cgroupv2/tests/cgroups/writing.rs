@@ -1,14 +1,11 @@
-//! Direct writes. No bus listens in these tests.
-
 use std::os::unix::fs::symlink;
 
-use numapod_cgroupv2::{CgroupState, CpuMax, Setting, WriteError, Writer};
+use numapod_cgroupv2::{CgroupState, CpuMax, Record, Setting, WriteError};
 
-use crate::host::{CONTAINER, Host, POD, container, cpus};
+use crate::host::{CONTAINER, Host, POD, container, cpus, hugetlb};
 
 fn write(host: &Host, setting: &Setting) -> Result<CgroupState, WriteError> {
-    let tree = host.tree();
-    Writer::new(&tree).write(&tree, &container(), setting, false)
+    host.tree().write(&container(), setting)
 }
 
 #[test]
@@ -24,8 +21,11 @@ fn each_setting_reaches_its_file_and_reads_back() {
             (Setting::CpuWeight(59), "cpu.weight", "59"),
             (Setting::MemoryMax(Some(1 << 30)), "memory.max", "1073741824"),
             (Setting::MemoryMax(None), "memory.max", "max"),
-            (Setting::HugetlbMax(2 << 20, Some(0)), "hugetlb.2MB.max", "0"),
-            (Setting::HugetlbMax(1 << 30, Some(1 << 30)), "hugetlb.1GB.max", "1073741824"),
+            (Setting::HugetlbMax(hugetlb(2 << 20, false), Some(0)), "hugetlb.2MB.max", "0"),
+            (Setting::HugetlbMax(hugetlb(1 << 30, false), Some(1 << 30)), "hugetlb.1GB.max", "1073741824"),
+            (Setting::HugetlbMax(hugetlb(2 << 20, true), Some(0)), "hugetlb.2MB.rsvd.max", "0"),
+            (Setting::OomGroup(true), "memory.oom.group", "1"),
+            (Setting::SwapMax(Some(0)), "memory.swap.max", "0"),
             (Setting::ExclusiveCpus("2".parse().unwrap()), "cpuset.cpus.exclusive", "2"),
             (Setting::Partition(true), "cpuset.cpus.partition", "root"),
             (Setting::Partition(false), "cpuset.cpus.partition", "member"),
@@ -45,13 +45,27 @@ fn cruns_sub_cgroup_is_written_too_but_is_no_partition() {
     host.set(&inner, "cpu.max", "200000 100000");
     host.set(&inner, "cpuset.cpus", "2-3");
     host.unlink(&inner, "hugetlb.2MB.max");
-    for setting in [Setting::CpuMax(CpuMax::default()), cpus("2-5"), Setting::HugetlbMax(2 << 20, Some(0))] {
+    for setting in
+        [Setting::CpuMax(CpuMax::default()), cpus("2-5"), Setting::HugetlbMax(hugetlb(2 << 20, false), Some(0))]
+    {
         assert!(write(&host, &setting).unwrap().holds(&setting));
     }
     assert_eq!([host.get(CONTAINER, "cpuset.cpus"), host.get(&inner, "cpuset.cpus")], ["2-5", "2-5"]);
     assert_eq!(host.get(&inner, "cpu.max"), "max 100000");
     write(&host, &Setting::Partition(true)).unwrap();
     assert_eq!(host.get(&inner, "cpuset.cpus.partition"), "member");
+    assert!(write(&host, &Setting::OomGroup(true)).unwrap().oom_group);
+    assert_eq!([CONTAINER, &inner].map(|cgroup| host.get(cgroup, "memory.oom.group")), ["0", "1"]);
+}
+
+#[test]
+fn a_record_is_kept_on_the_cgroup_until_it_is_removed() {
+    let host = Host::with(&[CONTAINER]);
+    let (tree, record) = (host.tree(), Record { quota: true, ..Record::default() });
+    tree.write_record(&container(), &record).unwrap();
+    assert_eq!(tree.read(&container()).unwrap().unwrap().record.as_deref(), Some(&record));
+    write(&host, &Setting::Record(None)).unwrap();
+    assert_eq!(tree.read(&container()).unwrap().unwrap().record, None);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::net::UnixStream;
 
 use nix::unistd::{AccessFlags, access};
-use numapod_cgroupv2::{CgroupId, CgroupState, Driver, Error, Options, Partition, Tree};
+use numapod_cgroupv2::{CgroupId, CgroupState, Driver, Error, Partition, Tree};
 use numapod_config::Config;
 use numapod_node::{Isolation, Mode};
 
@@ -14,8 +14,7 @@ pub(super) type States = Vec<(CgroupId, CgroupState)>;
 
 /// Returns every cgroup, if the tree could be read.
 pub(super) fn check(config: &Config, checks: &mut Vec<Check>) -> Option<States> {
-    let options = Options { sys: config.paths.sys.clone(), ..Options::default() };
-    let (states, tree) = Tree::open(&config.paths.cgroup_mount, options)
+    let (states, tree) = Tree::open(&config.paths.cgroup_mount, &config.paths.sys)
         .and_then(|tree| Ok((tree.scan()?, tree)))
         .map_err(|error| checks.push(unreadable(&error)))
         .ok()?;

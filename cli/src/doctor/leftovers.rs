@@ -1,6 +1,6 @@
 //! The check for placements that no agent looks after.
 
-use numapod_cgroupv2::{CgroupId, QosClass};
+use numapod_cgroupv2::{CgroupId, CgroupState, QosClass};
 use numapod_topology::{CpuSet, Machine};
 
 use super::cgroups::States;
@@ -20,9 +20,14 @@ pub(super) fn check(states: &States, machine: &Machine) -> Check {
     }
 }
 
-/// numapod confines the BestEffort cgroup before it pins anything, and the Burstable one to the same CPUs unless a
-/// Burstable pod is pinned.
+/// Release 0.1.0 kept no records. It confines the BestEffort cgroup before it pins anything, and the Burstable one to
+/// the same CPUs unless a Burstable pod is pinned.
 fn sign_of_numapod(states: &States, machine: &Machine) -> Option<String> {
+    // The cgroup of a pod that has ended keeps its record until it is removed.
+    let is_live = |id: &CgroupId, state: &CgroupState| state.populated || id.pod_uid().is_none();
+    if let Some((id, _)) = states.iter().find(|(id, state)| state.record.is_some() && is_live(id, state)) {
+        return Some(format!("it has changed {id}"));
+    }
     let confining = |cpus: &&CpuSet| !cpus.is_empty() && !machine.online().is_subset(cpus);
     let of_class = |class| states.iter().find(|(id, _)| *id == CgroupId::Qos(class)).map(|(_, state)| &state.cpus);
     let pool = of_class(QosClass::BestEffort).filter(confining)?;

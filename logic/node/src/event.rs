@@ -1,15 +1,14 @@
-//! What goes into the node, and what comes out of it.
+//! What goes into the node.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use numapod_cgroupv2::{CgroupId, CgroupState, MemoryUse, Setting};
-use numapod_podspec::{PlacedCondition, PodFacts};
-use numapod_topology::{FreeMemory, Machine, NodeId};
+use numapod_cgroupv2::{CgroupId, CgroupState, CpuMax, MemoryUse, Setting};
+use numapod_podspec::{Counting, PodFacts, Resources};
+use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId, NodeSet};
 
-use crate::kubelet::KubeletReport;
-use crate::node::NodeResources;
+use crate::effect::Write;
 
 /// Something that a source learned. Events may come late, twice or not at all: each carries state, never a delta.
 #[derive(Clone, Debug)]
@@ -26,29 +25,40 @@ pub enum Event {
     Kubelet(KubeletReport),
     /// The runtime's word on a container. It counts only once the container's cgroup has been seen.
     Container(RuntimeContainer),
+    /// The runtime has just reported every running container, or cannot be reached.
+    RuntimeConnected(bool),
+    /// Never sent under the cgroupfs driver.
+    SystemdConnected(bool),
     /// Every cgroup has just been reported, and these are all the pods that have one.
     Scanned(HashSet<Arc<str>>),
     /// Every cgroup of one pod; none when it is gone.
     PodCgroups(Arc<str>, Vec<(CgroupId, CgroupState)>),
-    /// One cgroup that is no pod's.
-    TopCgroup(CgroupId, Box<CgroupState>),
+    /// `kubepods`, or a QoS cgroup.
+    ParentCgroup(CgroupId, Box<CgroupState>),
     Wrote(Box<Write>, WriteOutcome),
-    /// Answers [`Probe::FreeMemory`].
+    /// A call to systemd has ended. Report the cgroup as it reads now before this.
+    Answered(CgroupId, Answer),
     FreeMemory(BTreeMap<NodeId, FreeMemory>),
-    /// Answers [`Probe::Pages`], in bytes.
+    /// Where a pod's pages are, in bytes.
     Pages(Arc<str>, BTreeMap<NodeId, u64>),
-    /// Answers [`Probe::Memory`].
     Memory(CgroupId, MemoryUse),
-    /// Answers [`Effect::ConfirmSpec`] with the generation that the pod had at `asked`, or later.
+    /// The generation that the pod had at `asked`, or later.
     Generation {
         pod: Arc<str>,
         generation: i64,
         asked: Timestamp,
     },
-    /// Answers [`Effect::FindPreemptor`] with the preemptor's UID, if an event named one.
+    /// The UID of the pod that preempted another, if an event named one.
     Preemptor(Option<String>),
     /// numapod is being removed: from now on the mode is `release`.
     Release,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct NodeResources {
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub counting: Counting,
 }
 
 #[derive(Clone, Debug)]
@@ -57,8 +67,26 @@ pub struct RuntimeContainer {
     pub id: Arc<str>,
     pub name: String,
     pub phase: Phase,
+    /// Whether there is any sign of a device.
     pub has_devices: bool,
+    /// While it is being resized, the new ones.
     pub cpu_shares: Option<u64>,
+    pub resources: RuntimeResources,
+}
+
+/// What the runtime was asked to apply to a container, after any other plugin had its say.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RuntimeResources {
+    /// `None` if the runtime gave no resources at all.
+    pub cpu_shares: Option<u64>,
+    pub cpu_max: CpuMax,
+    pub memory_max: Option<u64>,
+    /// Page size and limit, in bytes.
+    pub hugepages: Vec<(u64, u64)>,
+    pub oom_group: Option<bool>,
+    pub swap_max: Option<Option<u64>>,
+    pub cpus: Option<Box<CpuSet>>,
+    pub sets_mems: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,84 +94,73 @@ pub enum Phase {
     /// Its cgroup is set up, and its program has not run yet.
     Starting,
     Running,
+    /// Running, and the runtime is writing its cgroup again with no new size, or has just written it.
+    Updating,
     /// Running, and the kubelet is changing its resources.
     Resizing,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Write {
-    pub cgroup: CgroupId,
-    pub setting: Setting,
-    /// Bypass systemd, which can revoke a container's devices when it applies the unit again.
-    pub direct: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum WriteOutcome {
     ReadBack(Box<CgroupState>),
+    /// The call is on its way, and [`Event::Answered`] will follow.
+    Sent,
     Gone,
     Failed(String),
 }
 
-/// A quick read that the node needs before it decides.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Probe {
-    FreeMemory,
-    /// Where this pod's pages are.
-    Pages(Arc<str>),
-    Memory(CgroupId),
+#[derive(Clone, Debug)]
+pub enum Answer {
+    /// The unit has these.
+    Acknowledged(Vec<Setting>),
+    /// Asking again will not help.
+    Refused,
+    Unreachable,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PodRef {
+/// What the kubelet itself assigned, as PodResources gives it.
+#[derive(Clone, Debug, Default)]
+pub struct KubeletReport {
+    /// When the question was sent: the answer is at least this fresh.
+    pub asked: Timestamp,
+    pub allocatable_cpus: CpuSet,
+    pub manages_memory: bool,
+    pub pods: Vec<Assignment>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Assignment {
     pub namespace: String,
     pub name: String,
-    pub uid: String,
+    /// From 1.37, and including the containers' own.
+    pub cpus: CpuSet,
+    pub mems: NodeSet,
+    pub device_nodes: NodeSet,
+    pub containers: Vec<ContainerAssignment>,
 }
 
-impl PodRef {
-    pub(crate) fn of(facts: &PodFacts) -> Self {
-        Self { namespace: facts.namespace.clone(), name: facts.name.clone(), uid: facts.uid.clone() }
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ContainerAssignment {
+    pub name: String,
+    pub cpus: CpuSet,
+    pub mems: NodeSet,
+}
+
+impl Assignment {
+    pub(crate) fn container(&self, name: &str) -> Option<&ContainerAssignment> {
+        self.containers.iter().find(|container| container.name == name)
     }
-}
 
-/// Slow work, which nothing waits for. What must happen is asked for again until it shows.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Effect {
-    /// `None` removes the condition. `transition` tells whether its status changes.
-    SetCondition {
-        pod: PodRef,
-        condition: Option<PlacedCondition>,
-        transition: bool,
-    },
-    Announce {
-        pod: PodRef,
-        severity: Severity,
-        reason: &'static str,
-        message: String,
-    },
-    Reclaim {
-        cgroup: CgroupId,
-        bytes: u64,
-    },
-    RefreshPodResources,
-    /// Read the pod's generation afresh. The answer names the pod by `key`.
-    ConfirmSpec {
-        pod: PodRef,
-        key: Arc<str>,
-        asked: Timestamp,
-    },
-    FindPreemptor(PodRef),
-}
+    pub(crate) fn all_cpus(&self) -> CpuSet {
+        self.containers.iter().fold(self.cpus.clone(), |all, container| &all | &container.cpus)
+    }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Severity {
-    Normal,
-    Warning,
-}
+    pub(crate) fn all_mems(&self) -> NodeSet {
+        self.containers.iter().fold(self.mems.clone(), |all, container| &all | &container.mems)
+    }
 
-impl Effect {
-    pub(crate) fn announce(facts: &PodFacts, severity: Severity, reason: &'static str, message: String) -> Self {
-        Self::Announce { pod: PodRef::of(facts), severity, reason, message }
+    /// The pod-level set less what containers list as their own.
+    pub(crate) fn pool(&self) -> CpuSet {
+        self.containers.iter().fold(self.cpus.clone(), |pool, container| &pool - &container.cpus)
     }
 }

@@ -1,36 +1,32 @@
-//! The node as a state machine: events in; cgroup writes, effects and findings out. It does no I/O and reads no clock.
+//! What the agent decides, as a pipeline: events in; cgroup writes, effects and findings out. It does no I/O and reads
+//! no clock.
 //!
-//! One cycle goes `observe` (record events), `allocate` (claims, first rebuilt by `adopt`), `promise` (the wanted
-//! value of every file), `review` (how the kernel differs) and `order` (the writes).
+//! Start with `cycle`, which calls the six stages in their order: `observed`, `claims`, `desired`, `diff`, `order` and
+//! `report`. A stage borrows what the earlier ones returned, and imports none of the later ones.
 
-mod adopt;
-mod allocate;
-mod cgroup;
+mod claims;
 mod clock;
-mod condition;
-mod deviation;
-mod early;
+mod cpusets;
+mod cycle;
+mod desired;
+mod diff;
+mod effect;
 mod event;
-mod exposure;
-mod findings;
-mod kubelet;
-mod limits;
-mod node;
-mod observe;
+#[cfg(test)]
+mod fixture;
+mod history;
+mod observed;
 mod order;
-mod pod;
-mod promise;
-mod reclaim;
-mod repair;
 mod report;
-mod resize;
-mod review;
 mod settings;
 mod snapshot;
 
-pub use event::{Effect, Event, Phase, PodRef, Probe, RuntimeContainer, Severity, Write, WriteOutcome};
-pub use kubelet::{Assignment, ContainerAssignment, KubeletReport};
-pub use node::{Admission, Node, NodeResources};
+pub use cycle::Node;
+pub use effect::{Action, Admission, Effect, PodRef, Probe, Severity, Write};
+pub use event::{
+    Answer, Assignment, ContainerAssignment, Event, KubeletReport, NodeResources, Phase, RuntimeContainer,
+    RuntimeResources, WriteOutcome,
+};
 pub use settings::{Isolation, Mode, Quota, Repair, Settings};
 pub use snapshot::{
     Allocation, Counters, DurationHistogram, Finding, FindingKind, KubeletPolicy, PodReport, PreemptionCause,

@@ -32,6 +32,8 @@ pub struct Snapshot {
     /// Unfinished pods that have a cgroup, by namespace and name. Empty while `allocation` is `None`.
     pub pods: Vec<PodReport>,
     pub findings: Vec<Finding>,
+    /// A file looks wrong, and a read that tells whether it is has been asked for. This lasts a few seconds at most.
+    pub is_checking: bool,
     /// What an operator should know about the node as a whole, each one line with its fix.
     pub warnings: Vec<String>,
     /// Under `mode: release`, whether nothing of numapod's is left.
@@ -84,7 +86,7 @@ pub struct PodReport {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FindingKind {
-    /// A file differs from the promise.
+    /// A file differs from its desired value.
     Drift,
     /// Another pod can run on exclusive CPUs.
     Intruder,

@@ -32,7 +32,8 @@ fn empty_node(machine: Machine) -> Node {
     for event in [
         Event::NodeResources(NodeResources { capacity: all, allocatable: all, counting: Counting::default() }),
         Event::PodsListed(Vec::new()),
-        Event::TopCgroup(CgroupId::Root, Box::default()),
+        Event::RuntimeConnected(true),
+        Event::ParentCgroup(CgroupId::Root, Box::default()),
         Event::Scanned([].into()),
     ] {
         node.apply(event, Timestamp::UNIX_EPOCH);
@@ -46,7 +47,7 @@ fn machine_after_answers(node: &mut Node, minute: i64, allocatable_cpus: &str) -
         let asked = Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second);
         let report = KubeletReport { asked, allocatable_cpus: set(allocatable_cpus), ..KubeletReport::default() };
         node.apply(Event::Kubelet(report), asked);
-        node.writes(asked);
+        node.writes(asked, &[]);
     }
     node.snapshot().machine
 }

@@ -19,6 +19,7 @@ fn a_pod_limit_that_lags_behind_its_containers_is_named_under_audit_and_raised_u
     assert_eq!(fields, ["drift", "db", "", "memory.max", &high, &low]);
 
     node.config["mode"] = "enforce".into();
+    node.config["repair"] = "all".into();
     node.start_agent();
     node.until("it is repaired", |node| holds(node.events("db", "DriftRepaired").len() == 1));
     assert_eq!(cgroup.get("memory.max"), high);
@@ -69,6 +70,7 @@ fn a_pod_status_that_loses_its_cpu_in_a_memory_resize_changes_no_cpu_figure() {
 /// Has `act` run pods under a kubelet with `cpuCFSQuota: false`.
 fn assert_no_quota_is_written(pods: &[&str], act: impl FnOnce(&mut Node)) {
     let mut node = node_with(Setup { cpu_quota: false, ..Setup::default() });
+    node.config["repair"] = "all".into();
     node.start_agent();
     act(&mut node);
     assert_eq!(findings(&node), [] as [Value; 0]);
@@ -85,7 +87,12 @@ fn a_kubelet_that_sets_no_quota_gets_none_on_its_first_pod() {
         assert_eq!(findings(node), [] as [Value; 0]);
         node.start("fraction", "app").unwrap();
         node.run(&burstable("burstable"));
-        assert_no_false_finding(node);
+        // Limits are judged only after a call to the API server, and this one is the sign that they have been.
+        let app = node.container("burstable", "app");
+        let weight = app.get("cpu.weight");
+        app.set("cpu.weight", "5000");
+        node.until("the weight is repaired", |_| holds(app.get("cpu.weight") == weight));
+        until_metric(node, "numapod_repairs_total", &[], 1.0);
     });
 }
 

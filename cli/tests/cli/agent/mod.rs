@@ -3,6 +3,7 @@
 mod audit;
 mod bad_input;
 mod commands;
+mod harm;
 mod outages;
 mod placement;
 mod removal;
@@ -110,16 +111,17 @@ fn findings(node: &Node) -> Vec<Value> {
 }
 
 /// Shows that nothing is taken for drift. A limit is judged only after a call to the API server, so a real foreign
-/// write goes last: once that is repaired, the agent has judged everything before it.
+/// write goes last: once that is reported, the agent has judged everything before it.
 #[track_caller]
 fn assert_no_false_finding(node: &mut Node) {
     node.run(&best_effort("canary"));
     let canary = node.container("canary", "app");
     canary.set("cpu.weight", "5000");
-    node.until("the foreign write is repaired", |node| {
-        ensure!(canary.get("cpu.weight") == "1" && !node.events("canary", "DriftRepaired").is_empty());
-        Ok(())
+    let found = node.until("the foreign write is reported", |node| {
+        let found = findings(node);
+        holds(found.iter().any(|it| it["pod"] == "canary" && it["kind"] == "drift")).map(|()| found)
     });
-    assert_eq!(findings(node), [] as [Value; 0]);
-    node.agent().metrics().unwrap().ensure("numapod_repairs_total", &[], 1.0).unwrap();
+    assert_eq!(found.len(), 1, "{found:?}");
+    assert!(node.agent().metrics().unwrap().values("numapod_repairs_total", &[]).unwrap().iter().all(|&it| it == 0.0));
+    canary.set("cpu.weight", "1");
 }

@@ -179,7 +179,6 @@ fn deleting_the_namespace_releases_the_node() {
 }
 
 #[test]
-#[ignore = "the node does not tell released cgroups from removed conditions yet"]
 fn with_its_rights_gone_the_agent_releases_the_cgroups_and_does_not_wait_for_the_conditions() {
     let mut node = pinned_node();
     take_rights(&node);
@@ -285,7 +284,6 @@ fn release_under_a_wrong_node_name_claims_no_success() {
 }
 
 #[test]
-#[ignore = "the node does not release without an API server yet"]
 fn release_works_without_credentials() {
     let mut node = bare_node();
     node.config["quota"] = "keep".into();

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use numapod_cgroupv2::{CgroupId, File, Partition};
-use numapod_node::{FindingKind, Isolation, Mode, Snapshot, Write};
-use numapod_podspec::{ConditionReason, PodState, Role};
+use numapod_cgroupv2::{CgroupId, File, Partition, Setting};
+use numapod_node::{Finding, FindingKind, Isolation, Mode, Repair, Snapshot};
+use numapod_podspec::{ConditionReason, PlacedCondition, PodState, Role};
 use numapod_topology::{CpuId, CpuSet};
 
 use crate::kubelet::{Pod, limit_settings};
@@ -15,13 +15,17 @@ pub(crate) type Verdict<T = ()> = Result<T, String>;
 /// An exclusive container, a CPU that it is pinned to, and another container that can run there.
 type Overlap = (CgroupId, CpuId, CgroupId);
 
-/// A pod as it was last seen placed: after how many sizes, its set, and the slices of its running containers.
+/// A pod as it was last seen placed: after how many sizes, its set, and the CPUs of its running containers.
 type Placed = (u32, CpuSet, Vec<(CgroupId, CpuSet)>);
 
 #[derive(Default)]
 pub(crate) struct Judge {
     placed: BTreeMap<Arc<str>, Placed>,
     pub has_foreign_writes: bool,
+    /// The pods whose cpuset was cleared by a vandal.
+    pub vandalized: BTreeSet<Arc<str>>,
+    /// systemd has reset files that numapod could not put back at once, or not tell it about.
+    pub has_resets: bool,
     pub checked_writes: u64,
     pub checked_placements: u64,
 }
@@ -36,7 +40,7 @@ impl Judge {
     }
 }
 
-fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
+pub(crate) fn require(holds: bool, complaint: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(complaint()) }
 }
 
@@ -48,7 +52,7 @@ fn writes_succeed(snapshot: &Snapshot) -> bool {
 }
 
 /// The running exclusive containers, with the CPUs meant for each.
-fn slices(snapshot: &Snapshot) -> impl Iterator<Item = (&CgroupId, &CpuSet)> {
+fn pinned(snapshot: &Snapshot) -> impl Iterator<Item = (&CgroupId, &CpuSet)> {
     snapshot.pods.iter().flat_map(|pod| {
         pod.containers.iter().filter_map(|(name, id)| {
             let view = pod.view.containers.iter().find(|view| &view.name == name && view.role == Role::Exclusive)?;
@@ -58,68 +62,75 @@ fn slices(snapshot: &Snapshot) -> impl Iterator<Item = (&CgroupId, &CpuSet)> {
 }
 
 impl World {
-    fn snapshot(&self) -> Option<Snapshot> {
+    pub(crate) fn snapshot(&self) -> Option<Snapshot> {
         self.agent.as_ref().map(|agent| agent.node.snapshot())
     }
 
     /// Only with containers that the agent has heard of: of others it can know nothing before their hook.
     pub(crate) fn overlaps(&self, intent: &Snapshot) -> BTreeSet<Overlap> {
         let known = intent.pods.iter().flat_map(|pod| &pod.containers).map(|(_, id)| id);
-        let known: Vec<_> =
-            known.filter(|id| self.kernel.cgroups.contains_key(id)).map(|id| (id, self.kernel.effective(id))).collect();
+        let known: Vec<_> = known
+            .filter(|id| self.host.kernel.cgroups.contains_key(id))
+            .map(|id| (id, self.host.kernel.effective(id)))
+            .collect();
         let mut overlaps = BTreeSet::new();
-        for (victim, slice) in slices(intent) {
+        for (victim, own) in pinned(intent) {
             let Some(state) =
-                self.kernel.cgroups.get(victim).filter(|state| state.cpus.len() < self.kernel.online.len())
+                self.host.kernel.cgroups.get(victim).filter(|state| state.cpus.len() < self.host.kernel.online.len())
             else {
                 continue;
             };
-            let pinned = &(&state.cpus & slice) & &self.kernel.effective(victim);
+            let on = &(&state.cpus & own) & &self.host.kernel.effective(victim);
             // Exclusive containers of one pod are pinned one after the other.
             let is_peer =
-                |other: &CgroupId| other.pod_uid() == victim.pod_uid() && slices(intent).any(|(id, _)| id == other);
+                |other: &CgroupId| other.pod_uid() == victim.pod_uid() && pinned(intent).any(|(id, _)| id == other);
             for (other, reach) in known.iter().filter(|(other, _)| !is_peer(other)) {
-                overlaps.extend((&pinned & reach).iter().map(|cpu| (victim.clone(), cpu, (*other).clone())));
+                overlaps.extend((&on & reach).iter().map(|cpu| (victim.clone(), cpu, (*other).clone())));
             }
         }
         overlaps
     }
 
-    pub(crate) fn judge_write(&mut self, intent: &Snapshot, write: &Write, before: &BTreeSet<Overlap>) -> Verdict {
+    pub(crate) fn judge_write(
+        &mut self,
+        intent: &Snapshot,
+        write: impl std::fmt::Display,
+        before: &BTreeSet<Overlap>,
+    ) -> Verdict {
         if !writes_succeed(intent) {
             return Ok(());
         }
         self.judge.checked_writes += 1;
         let new = self.overlaps(intent).into_iter().find(|overlap| !before.contains(overlap));
-        require(new.is_none(), || format!("{write:?} let a neighbour onto an exclusive CPU: {new:?}"))
+        require(new.is_none(), || format!("{write} let a neighbour onto an exclusive CPU: {new:?}"))
     }
 
     /// The runtime is about to let this container's program run.
     pub(crate) fn judge_start(&self, id: &CgroupId) -> Verdict {
         let Some(snapshot) = self.snapshot().filter(writes_succeed) else { return Ok(()) };
-        let reach = self.kernel.effective(id);
-        for (other, slice) in slices(&snapshot) {
-            require(other != id || &reach == slice, || format!("{id} starts on {reach}, and not on {slice}"))?;
-            let is_apart = other.pod_uid() == id.pod_uid() || reach.is_disjoint(slice);
+        let reach = self.host.kernel.effective(id);
+        for (other, own) in pinned(&snapshot) {
+            require(other != id || &reach == own, || format!("{id} starts on {reach}, and not on {own}"))?;
+            let is_apart = other.pod_uid() == id.pod_uid() || reach.is_disjoint(own);
             require(is_apart, || format!("{id} starts on {reach}, beside {other}"))?;
         }
         Ok(())
     }
 
-    /// A placed pod keeps its CPUs until it is resized, and one resize only adds to a slice or only takes from it.
+    /// A placed pod keeps its CPUs until it is resized, and one resize only adds to a container's or only takes from it.
     pub(crate) fn judge_placements(&mut self, watch_is_current: bool) -> Verdict {
         let Some(snapshot) = self.snapshot().filter(|snapshot| watch_is_current && writes_succeed(snapshot)) else {
             return Ok(());
         };
-        let repairs: u64 = snapshot.counters.repairs.values().sum();
-        require(self.judge.has_foreign_writes || repairs == 0, || {
+        let is_reset = |file: &File| self.judge.has_resets && matches!(file, File::OomGroup | File::Cpus | File::Mems);
+        require(self.judge.has_foreign_writes || snapshot.counters.repairs.keys().all(is_reset), || {
             format!("false drift: {:?}", snapshot.counters.repairs)
         })?;
         for pod in self.pods.iter().filter(|pod| !pod.is_stopping && is_steady(pod)) {
             let Some(report) = snapshot.pods.iter().find(|report| report.cgroup == pod.cgroup()) else { continue };
-            let running = slices(&snapshot)
-                .filter(|(id, _)| id.pod_uid() == Some(&pod.uid) && self.kernel.cgroups.contains_key(id));
-            let running: Vec<_> = running.map(|(id, _)| (id.clone(), self.kernel.effective(id))).collect();
+            let running = pinned(&snapshot)
+                .filter(|(id, _)| id.pod_uid() == Some(&pod.uid) && self.host.kernel.cgroups.contains_key(id));
+            let running: Vec<_> = running.map(|(id, _)| (id.clone(), self.host.kernel.effective(id))).collect();
             if let Some((sizes, cpus, before)) = self.judge.placed.remove(&pod.uid) {
                 let resizes = pod.sizes - sizes;
                 self.judge.checked_placements += 1;
@@ -133,7 +144,7 @@ impl World {
                     require(is_fine, || format!("{id} moved from {old} to {new} in {resizes} resizes"))?;
                 }
             }
-            if report.view.state == PodState::Placed && report.applied {
+            if report.view.state == PodState::Placed && report.applied && self.host.calls.is_empty() {
                 self.judge.placed.insert(pod.uid.clone(), (pod.sizes, report.view.cpus.clone(), running));
             }
         }
@@ -142,19 +153,30 @@ impl World {
 
     pub(crate) fn judge_rest(&self) -> Verdict {
         let snapshot = self.snapshot().ok_or("no agent")?;
-        require(snapshot.findings.is_empty(), || format!("findings remain: {:?}", snapshot.findings))?;
-        let mut pool = self.kernel.online.clone();
+        // Drift on a pod without exclusive CPUs is reported and left.
+        let is_left = |finding: &Finding| {
+            let is_unplaced = snapshot.pods.iter().any(|it| it.view.name == finding.pod && it.view.cpus.is_empty());
+            let has_cause = match &*finding.file {
+                "memory.oom.group" => self.judge.has_resets,
+                file => file == "cpu.weight" && self.judge.has_foreign_writes,
+            };
+            finding.kind == FindingKind::Drift && self.settings.repair == Repair::Placed && is_unplaced && has_cause
+        };
+        require(snapshot.findings.iter().all(is_left), || format!("findings remain: {:?}", snapshot.findings))?;
+        let mut pool = self.host.kernel.online.clone();
         for pod in &self.pods {
             let report =
                 snapshot.pods.iter().find(|report| report.cgroup == pod.cgroup()).ok_or("a pod is not reported")?;
             require(report.view.cpus.is_subset(&pool), || format!("{} shares CPUs", pod.uid))?;
             pool -= &report.view.cpus;
-            let others = self.kernel.containers().filter(|id| id.pod_uid() != Some(&pod.uid));
-            let intruder = others.into_iter().find(|id| !self.kernel.effective(id).is_disjoint(&report.view.cpus));
+            let others = self.host.kernel.containers().filter(|id| id.pod_uid() != Some(&pod.uid));
+            let intruder = others.into_iter().find(|id| !self.host.kernel.effective(id).is_disjoint(&report.view.cpus));
             require(intruder.is_none(), || format!("{intruder:?} can run on the CPUs of {}", pod.uid))?;
             self.judge_pod_at_rest(pod, report.view.state, &report.view.cpus)?;
         }
-        let shown = self.kernel.effective(&CgroupId::Qos(numapod_cgroupv2::QosClass::BestEffort));
+        self.judge_others(&(&self.host.kernel.online - &pool))?;
+        let shown = self.host.kernel.effective(&CgroupId::Qos(numapod_cgroupv2::QosClass::BestEffort));
+        pool -= &self.component.exclusive_cpus(&CgroupId::Root);
         require(shown == pool, || format!("CPUs are lost: the node pool is {shown}, and should be {pool}"))
     }
 
@@ -189,14 +211,15 @@ impl World {
                 .container_index(name)
                 .and_then(|index| pod.containers[index].as_ref())
                 .ok_or("a container is down")?;
-            let (reach, state) = (self.kernel.effective(id), &self.kernel.cgroups[id]);
+            let (reach, state) = (self.host.kernel.effective(id), &self.host.kernel.cgroups[id]);
             require(reach.count() == *count && reach.is_subset(cpus), || format!("{id} runs on {reach}"))?;
             require(state.cpu_max.quota_us.is_none(), || format!("{id} has a quota"))?;
+            require(state.oom_group || !self.has_nri(), || format!("{id} has lost its group kill"))?;
             let mut siblings = pod.containers.iter().flatten().filter(|(other, _)| other != id);
-            require(siblings.all(|(other, _)| self.kernel.effective(other).is_disjoint(&reach)), || {
+            require(siblings.all(|(other, _)| self.host.kernel.effective(other).is_disjoint(&reach)), || {
                 format!("{id} is not alone")
             })?;
-            let host = self.kernel.effective(&CgroupId::Root);
+            let host = self.host.kernel.effective(&CgroupId::Root);
             require(self.settings.isolation == Isolation::Cpuset || host.is_disjoint(&reach), || {
                 format!("{id} is in no partition")
             })?;
@@ -207,17 +230,33 @@ impl World {
     /// Every file is as the kubelet alone would have it.
     pub(crate) fn judge_release(&self) -> Verdict {
         require(self.snapshot().is_some_and(|snapshot| snapshot.released), || "the release is not complete".into())?;
-        for (id, state) in self.kernel.cgroups.keys().map(|id| (id, self.kernel.read(id))) {
-            let is_free = state.cpus_effective == self.kernel.online && state.mems_effective.len() == 2;
-            let has_partition = state.partition != Partition::Member || !state.cpus_exclusive.is_empty();
-            require(is_free && !has_partition, || format!("{id} is left with {state:?}"))?;
+        self.judge_others(&CpuSet::new())?;
+        // systemd must have forgotten numapod's values too.
+        let mut reloaded = self.host.clone();
+        reloaded.reload();
+        for kernel in [&self.host.kernel, &reloaded.kernel] {
+            for (id, state) in kernel.cgroups.keys().map(|id| (id, kernel.read(id))) {
+                let is_unset = state.cpus.is_empty() || kernel.online.is_subset(&state.cpus);
+                let is_free = self.component.cpuset(id).map_or(is_unset, |cpus| *cpus == state.cpus)
+                    && state.mems_effective.len() == 2;
+                let has_partition =
+                    state.partition == Partition::Root || state.cpus_exclusive != self.component.exclusive_cpus(id);
+                require(is_free && !has_partition && state.record.is_none(), || {
+                    format!("{id} is left with {state:?}")
+                })?;
+            }
         }
         for pod in &self.pods {
-            require(pod.api.condition.is_none(), || format!("{} keeps its condition", pod.uid))?;
+            let is_gate = |it: &PlacedCondition| pod.facts.gates_on_placed && it.reason == ConditionReason::Released;
+            require(pod.api.condition.as_ref().is_none_or(is_gate), || format!("{} keeps its condition", pod.uid))?;
             let limits = pod.facts.limits(&pod.facts.admitted);
             let containers = pod.containers.iter().flatten().map(|(id, _)| id.clone()).zip(&limits.containers);
             for (id, limits) in containers.chain([(pod.cgroup(), &limits.pod)]) {
-                let wrong = limit_settings(limits).into_iter().find(|setting| !self.kernel.cgroups[&id].holds(setting));
+                let is_foreign =
+                    |file| self.component.values.iter().any(|(other, it)| *other == id && it.file() == file);
+                let is_held =
+                    |it: &Setting| [&self.host, &reloaded].iter().all(|host| host.kernel.cgroups[&id].holds(it));
+                let wrong = limit_settings(limits).into_iter().find(|it| !is_held(it) && !is_foreign(it.file()));
                 require(wrong.is_none(), || {
                     format!("{id} lacks its {}", wrong.map_or(File::Cpus, |setting| setting.file()))
                 })?;
@@ -228,7 +267,7 @@ impl World {
 }
 
 /// No resize is on its way, in the kubelet or in the API.
-fn is_steady(pod: &Pod) -> bool {
+pub(crate) fn is_steady(pod: &Pod) -> bool {
     let is_settled =
         pod.api.resize_conditions.in_progress.is_none() && pod.api.observed_generation == Some(pod.api.generation);
     is_settled

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use numapod_cgroupv2::{CgroupId, CgroupState, Partition, QosClass, Setting};
+use numapod_cgroupv2::{CgroupId, CgroupState, QosClass, Setting};
 use numapod_topology::{CpuSet, Machine, NodeSet};
 
+#[derive(Clone)]
 pub(crate) struct Kernel {
     pub online: CpuSet,
     possible: (CpuSet, NodeSet),
@@ -26,7 +27,7 @@ impl Kernel {
         }
     }
 
-    fn parent(&self, id: &CgroupId) -> Option<CgroupId> {
+    pub(crate) fn parent(&self, id: &CgroupId) -> Option<CgroupId> {
         match id {
             CgroupId::Root => None,
             CgroupId::Qos(_) => Some(CgroupId::Root),
@@ -35,14 +36,22 @@ impl Kernel {
         }
     }
 
-    fn partitioned(&self) -> CpuSet {
-        let roots = self.cgroups.values().filter(|state| state.partition == Partition::Root);
+    fn children(&self, id: &CgroupId) -> impl Iterator<Item = &CgroupState> {
+        self.cgroups.iter().filter(move |(other, _)| self.parent(other).as_ref() == Some(id)).map(|(_, state)| state)
+    }
+
+    pub(crate) fn partitioned(&self) -> CpuSet {
+        // Each is listed on the root, so where that lists none there is nothing to look for.
+        if self.cgroups[&CgroupId::Root].cpus_exclusive.is_empty() {
+            return CpuSet::new();
+        }
+        let roots = self.cgroups.values().filter(|state| state.partition.is_in_force());
         roots.map(|state| &state.cpus_exclusive).collect()
     }
 
     pub(crate) fn effective(&self, id: &CgroupId) -> CpuSet {
         let state = &self.cgroups[id];
-        if state.partition == Partition::Root && !state.cpus_exclusive.is_disjoint(&self.online) {
+        if state.partition.is_in_force() && !state.cpus_exclusive.is_disjoint(&self.online) {
             return &state.cpus_exclusive & &self.online;
         }
         let parent =
@@ -53,6 +62,17 @@ impl Kernel {
     fn effective_mems(&self, id: &CgroupId) -> NodeSet {
         let parent = self.parent(id).map_or_else(|| self.possible.1.clone(), |parent| self.effective_mems(&parent));
         Some(&self.cgroups[id].mems & &parent).filter(|within| !within.is_empty()).unwrap_or(parent)
+    }
+
+    /// The most CPU time that its processes can use, in thousandths of a CPU.
+    pub(crate) fn ceiling(&self, id: &CgroupId) -> u64 {
+        let quota = |id: &CgroupId| self.cgroups[id].cpu_max.quota_us.map_or(u64::MAX, |us| us / 100);
+        let alone = |id: &CgroupId| quota(id).min(u64::from(self.effective(id).count()) * 1000);
+        if let CgroupId::Container(uid, _) = id {
+            return alone(id).min(quota(&CgroupId::Pod(uid.clone())));
+        }
+        // A container that is added later has no limit, as an ephemeral one never does.
+        alone(id)
     }
 
     pub(crate) fn containers(&self) -> impl Iterator<Item = &CgroupId> {
@@ -86,6 +106,9 @@ impl Kernel {
             Setting::ExclusiveCpus(cpus) if siblings.any(|(_, state)| !state.cpus_exclusive.is_disjoint(cpus)) => {
                 return Err("invalid argument".into());
             }
+            Setting::ExclusiveCpus(cpus) if self.children(id).any(|it| !it.cpus_exclusive.is_subset(cpus)) => {
+                return Err("a partition below would become invalid".into());
+            }
             Setting::Partition(true) => {
                 let cpus = &self.cgroups[id].cpus_exclusive;
                 let mut ancestors = std::iter::successors(self.parent(id), |id| self.parent(id));
@@ -103,8 +126,14 @@ impl Kernel {
 
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.cgroups.iter().try_for_each(|(id, CgroupState { cpus, cpus_exclusive, partition, .. })| {
-            writeln!(f, "{id}: cpus [{cpus}] exclusive [{cpus_exclusive}] {partition:?}, on [{}]", self.effective(id))
-        })
+        self.cgroups.iter().try_for_each(
+            |(id, CgroupState { cpus, cpus_exclusive, partition, cpu_max, record, .. })| {
+                let (on, record) = (self.effective(id), Setting::Record(record.clone()));
+                writeln!(
+                    f,
+                    "{id}: cpus [{cpus}] exclusive [{cpus_exclusive}] {partition:?}, on [{on}], {cpu_max}, {record}"
+                )
+            },
+        )
     }
 }

@@ -1,20 +1,23 @@
-//! A deterministic simulation of the agent's real state logic against a model of kubelet, runtime and cgroups.
+//! A deterministic simulation of the agent's real state logic against a model of kubelet, runtime, systemd and cgroups.
 //!
 //! `SEEDS=0..100000` runs other seeds than the quick set. A failure prints the whole history of its seed.
 
+mod agent;
+mod harm;
 mod judge;
 mod kernel;
 mod kubelet;
+mod others;
+mod systemd;
 mod workload;
 mod world;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use numapod_node::Write;
 use numapod_topology::Machine;
 
-use crate::world::World;
+use crate::world::{Bug, World};
 
 const QUICK_SEEDS: Range<u64> = 0..150;
 
@@ -30,29 +33,56 @@ fn seeds() -> Range<u64> {
 
 #[test]
 fn no_fault_shares_loses_or_moves_a_cpu() {
-    let (machine, mut writes, mut placements, mut failures) = (machine(), 0, 0, Vec::new());
-    for seed in seeds() {
-        let mut world = World::new(seed, machine.clone(), |_| {});
-        failures.extend(world.run().err().map(|complaint| (seed, complaint)));
-        (writes, placements) = (writes + world.judge.checked_writes, placements + world.judge.checked_placements);
-    }
+    let (machine, threads) = (machine(), std::thread::available_parallelism().map_or(1, usize::from));
+    let run = |seed| {
+        let mut world = World::new(seed, machine.clone(), None);
+        (
+            world.run().err().map(|complaint| (seed, complaint)),
+            world.judge.checked_writes,
+            world.judge.checked_placements,
+        )
+    };
+    let runs: Vec<_> = std::thread::scope(|scope| {
+        let share = |first| scope.spawn(move || Vec::from_iter(seeds().skip(first).step_by(threads).map(run)));
+        Vec::from_iter((0..threads).map(share)).into_iter().flat_map(|share| share.join().expect("no panic")).collect()
+    });
+    let (writes, placements) = runs.iter().fold((0, 0), |sum, run| (sum.0 + run.1, sum.1 + run.2));
+    let failures: Vec<_> = runs.into_iter().filter_map(|run| run.0).collect();
     println!("seeds {:?}: {writes} writes and {placements} placements checked", seeds());
     if let Some(&(seed, _)) = failures.first() {
-        let mut replay = World::new(seed, machine, |_| {});
+        let mut replay = World::new(seed, machine, None);
         replay.trace = Some(Vec::new());
         let _same = replay.run();
-        println!("{}\n{}", replay.trace.unwrap_or_default().join("\n"), replay.kernel);
+        println!("{}\n{}", replay.trace.unwrap_or_default().join("\n"), replay.host.kernel);
     }
     failures.iter().take(100).for_each(|(seed, complaint)| println!("seed {seed}: {complaint}"));
     assert!(failures.is_empty(), "{} seeds failed", failures.len());
     assert!(writes > 0 && placements > 0);
 }
 
+#[track_caller]
+fn assert_caught(bug: Bug, words: &str) {
+    let machine = machine();
+    let mut complaints = (0..1000).filter_map(|seed| World::new(seed, machine.clone(), Some(bug)).run().err());
+    assert!(complaints.any(|complaint| complaint.contains(words)));
+}
+
 #[test]
 fn giving_before_taking_is_caught() {
-    let containers_first =
-        |writes: &mut Vec<Write>| writes.sort_by_key(|write| std::cmp::Reverse(write.cgroup.clone()));
-    let machine = machine();
-    let mut complaints = QUICK_SEEDS.filter_map(|seed| World::new(seed, machine.clone(), containers_first).run().err());
-    assert!(complaints.any(|complaint| complaint.contains("let a neighbour onto an exclusive CPU")));
+    assert_caught(Bug::ContainersFirst, "let a neighbour onto an exclusive CPU");
+}
+
+#[test]
+fn a_call_that_lands_after_its_answer_is_caught() {
+    assert_caught(Bug::LateCall, "a late call let a neighbour onto an exclusive CPU");
+}
+
+#[test]
+fn widening_before_the_quota_is_back_is_caught() {
+    assert_caught(Bug::QuotasLast, "past its limit");
+}
+
+#[test]
+fn a_call_that_turns_off_the_group_kill_is_caught() {
+    assert_caught(Bug::ResetsStay, "memory.oom.group");
 }

@@ -12,7 +12,7 @@ pub(crate) fn random_pod(rng: &mut Rng, uid: &str) -> PodFacts {
     let burstable = json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "2"}});
     let app = container("app", equal(rng.u64(1..=4) * 1000));
     let mut annotations = json!({});
-    let mut spec = match rng.u8(..8) {
+    let mut spec = match rng.u8(..10) {
         0 => json!({"containers": [app]}),
         1 => json!({"containers": [app, container("proxy", equal(500)), container("logs", equal(500))]}),
         2 => json!({"containers": [app, container("second", equal(rng.u64(1..=2) * 1000))]}),
@@ -23,6 +23,15 @@ pub(crate) fn random_pod(rng: &mut Rng, uid: &str) -> PodFacts {
         }
         5 => json!({"containers": [container("app", equal(700))]}),
         6 => json!({"containers": [container("app", burstable)]}),
+        7 => {
+            let budget = equal([2500, 3000][rng.usize(..2)]);
+            json!({"containers": [container("app", equal(2000)), container("proxy", json!({}))], "resources": budget})
+        }
+        8 => {
+            let mut app = app;
+            app["env"] = json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]);
+            json!({"containers": [app]})
+        }
         _ => json!({"containers": [container("app", json!({}))]}),
     };
     if rng.u8(..4) == 0 {
@@ -30,6 +39,9 @@ pub(crate) fn random_pod(rng: &mut Rng, uid: &str) -> PodFacts {
     }
     if rng.u8(..4) == 0 {
         annotations["numapod.io/alignment"] = "single-node".into();
+    }
+    if rng.u8(..4) == 0 {
+        spec["readinessGates"] = json!([{"conditionType": "numapod.io/Placed"}]);
     }
     spec["priority"] = rng.i32(0..3).into();
     let pod = json!({"metadata": {"namespace": "default", "name": uid, "uid": uid, "annotations": annotations}, "spec": spec});
@@ -41,7 +53,8 @@ pub(crate) fn random_pod(rng: &mut Rng, uid: &str) -> PodFacts {
 pub(crate) fn random_resize(rng: &mut Rng, facts: &PodFacts) -> PodSize {
     let mut size = facts.desired.clone();
     let resizable = facts.containers.iter().zip(&mut size.containers).filter(|(container, size)| {
-        container.kind == ContainerKind::App && facts.qos != Qos::BestEffort && size.cpu_request == size.cpu_limit
+        let is_fixed = facts.qos == Qos::BestEffort || facts.desired.pod.is_some();
+        container.kind == ContainerKind::App && !is_fixed && size.cpu_request == size.cpu_limit
     });
     for (_, size) in resizable {
         let millis = [500, 1000, 1500, 2000, 3000, 4000, 5000][rng.usize(..7)];

@@ -1,82 +1,103 @@
-//! One seeded run: the real [`Node`] between the models, with events late, lost and out of order across sources, writes
-//! that fail, other writers, and a kill after any write.
+//! One seeded run: pods come, resize, crash and go, while other writers, hotplug, reloads and outages get in between.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
-use numapod_cgroupv2::{CgroupId, Setting};
-use numapod_node::{
-    Effect, Event, Isolation, KubeletReport, Mode, Node, NodeResources, Phase, Quota, Settings, Write, WriteOutcome,
-};
-use numapod_podspec::{Counting, Resources, Rules};
-use numapod_topology::{CpuId, CpuSet, Machine};
+use numapod_cgroupv2::{CgroupId, CgroupState, File};
+use numapod_node::{Admission, Event, Isolation, Mode, Phase, Quota, Repair, Settings};
+use numapod_podspec::Rules;
+use numapod_topology::{CpuId, Machine};
 
+use crate::agent::Agent;
 use crate::judge::{Judge, Verdict};
 use crate::kernel::Kernel;
 use crate::kubelet::{Pod, Step};
+use crate::others::{Component, vandalism};
+use crate::systemd::Host;
 use crate::workload::{random_pod, random_resize};
 
-const STEPS: u32 = 250;
+const STEPS: u32 = 300;
 const MOST_PODS: usize = 7;
-const RESERVED: u32 = 2;
+pub(crate) const RESERVED: u32 = 2;
 
-pub(crate) struct Agent {
-    pub node: Node,
-    /// The watch keeps its order, but may be far behind.
-    watch: VecDeque<Event>,
-    changed: BTreeSet<CgroupId>,
-    has_nri: bool,
+/// A fault that is planted between the agent and the node, to show that the judge sees it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Bug {
+    ContainersFirst,
+    QuotasLast,
+    /// A call is answered before it has landed.
+    LateCall,
+    /// The files that a call resets are not put back.
+    ResetsStay,
 }
 
 pub(crate) struct World {
-    rng: Rng,
-    now: Timestamp,
-    machine: Arc<Machine>,
+    pub rng: Rng,
+    pub now: Timestamp,
+    pub machine: Arc<Machine>,
     pub settings: Settings,
-    pub kernel: Kernel,
+    pub host: Host,
+    pub is_bus_up: bool,
     pub pods: Vec<Pod>,
     pub agent: Option<Agent>,
+    pub component: Component,
     pub judge: Judge,
     serial: u32,
     /// Out of 100.
-    write_failures: u8,
-    kills: u8,
-    has_vandal: bool,
+    pub write_failures: u8,
+    pub kills: u8,
+    /// How often systemd leaves the calls waiting, out of 100.
+    pub delays: u8,
+    pub has_vandal: bool,
+    has_component: bool,
     has_hotplug: bool,
-    /// Stands for a bug in the order of writes.
-    tamper: fn(&mut Vec<Write>),
+    has_reloads: bool,
+    has_bus_outages: bool,
+    pub bug: Option<Bug>,
     pub trace: Option<Vec<String>>,
 }
 
 impl World {
-    pub(crate) fn new(seed: u64, machine: Arc<Machine>, tamper: fn(&mut Vec<Write>)) -> Self {
+    pub(crate) fn new(seed: u64, machine: Arc<Machine>, bug: Option<Bug>) -> Self {
         let mut rng = Rng::with_seed(seed);
         let isolation = if rng.u8(..4) == 0 { Isolation::Partition } else { Isolation::Cpuset };
+        let (has_vandal, has_component) =
+            [(true, false), (false, true), (false, false), (false, false)][rng.usize(..4)];
+        let repair = if has_vandal || (!has_component && rng.bool()) { Repair::All } else { Repair::Placed };
+        let mut rules = Rules::default();
+        rules.namespaces.bind_memory = vec!["default".into()];
+        let (mode, quota) = (Mode::Enforce, Quota::Lift);
         Self {
             now: Timestamp::UNIX_EPOCH,
             settings: Settings {
-                mode: Mode::Enforce,
+                mode,
                 reserved_cpus: None,
-                rules: Rules::default(),
-                quota: Quota::Lift,
+                rules,
+                quota,
                 reclaim: true,
                 isolation,
-                repair: Default::default(),
+                repair,
                 own_pod: None,
             },
-            kernel: Kernel::new(&machine, rng.bool()),
+            host: Host::new(Kernel::new(&machine, rng.bool()), rng.u8(..4) > 0),
+            is_bus_up: true,
             pods: Vec::new(),
             agent: None,
+            component: Component::default(),
             judge: Judge::default(),
             serial: 0,
             write_failures: [0, 0, 0, 10][rng.usize(..4)],
             kills: [0, 3, 10][rng.usize(..3)],
-            has_vandal: rng.u8(..4) == 0,
+            delays: [0, 30, 80][rng.usize(..3)],
+            has_vandal,
+            has_component,
             has_hotplug: rng.u8(..8) == 0,
+            has_reloads: rng.u8(..3) == 0,
+            has_bus_outages: rng.u8(..8) == 0,
             trace: None,
-            tamper,
+            bug,
             machine,
             rng,
         }
@@ -86,28 +107,43 @@ impl World {
         for _ in 0..STEPS {
             self.act()?;
         }
-        (self.write_failures, self.kills) = (0, 0);
+        (self.write_failures, self.kills, self.delays) = (0, 0, 0);
+        self.set_bus(true)?;
         self.come_to_rest()?;
         self.judge_rest()?;
-        (self.settings.mode, self.agent) = (Mode::Release, None);
+        // Release 0.1.0 leaves the same files, and no record. It knew no other component's values.
+        if !self.has_component && self.rng.u8(..4) == 0 {
+            self.note(|| "the records are lost".into());
+            self.kill();
+            self.host.kernel.cgroups.values_mut().for_each(|state| state.record = None);
+            self.come_to_rest()?;
+            self.judge_rest()?;
+        }
+        self.settings.mode = Mode::Release;
+        if self.rng.bool() {
+            self.kill()
+        } else {
+            self.tell(Event::Release)
+        }
         self.come_to_rest()?;
         self.judge_release()
     }
 
-    fn note(&mut self, what: impl FnOnce() -> String) {
+    pub(crate) fn note(&mut self, what: impl FnOnce() -> String) {
         self.trace.iter_mut().zip([what]).for_each(|(trace, what)| trace.push(what()));
     }
 
     fn act(&mut self) -> Verdict {
         self.now += SignedDuration::from_micros(1);
         let pod = (!self.pods.is_empty()).then(|| self.rng.usize(..self.pods.len()));
-        match (self.rng.u8(..100), pod) {
+        match (self.rng.u8(..110), pod) {
             (0..8, _) if self.pods.len() < MOST_PODS => self.create(),
             (8..14, Some(pod)) => self.resize(pod),
             (14..16, Some(pod)) => self.delete(pod),
             (16, Some(pod)) => self.crash(pod),
             (17, _) if self.kills > 0 => self.kill(),
             (18, _) if self.has_vandal => self.vandalize(),
+            (18 | 100..103, Some(pod)) if self.has_component => self.configure(pod),
             (19, _) if self.has_hotplug => self.hotplug(),
             (20..26, _) if self.agent.is_none() => self.start_agent(),
             (26..30, _) => {
@@ -115,24 +151,20 @@ impl World {
                 self.pass_time(millis)?;
             }
             (30..50, _) => self.deliver(false)?,
-            (50.., Some(pod)) => drop(self.advance(pod)?),
+            (50..100, Some(pod)) => drop(self.advance(pod)?),
+            (103, _) if self.has_reloads && self.host.has_systemd => self.reload(),
+            (104, _) if self.has_bus_outages && self.host.has_systemd => self.set_bus(!self.is_bus_up)?,
+            (105.., _) => drop(self.advance_call()?),
             _ => {}
         }
         Ok(())
     }
 
-    fn publish(&mut self, pod: usize) {
-        let Pod { api, is_in_api, uid, .. } = &self.pods[pod];
-        let event = if *is_in_api { Event::Pod(Box::new(api.clone())) } else { Event::PodDeleted(uid.to_string()) };
-        self.agent.iter_mut().for_each(|agent| agent.watch.push_back(event.clone()));
-    }
-
     fn create(&mut self) {
         self.serial += 1;
         let pod = Pod::new(random_pod(&mut self.rng, &format!("p{}", self.serial)));
-        self.note(|| {
-            format!("create {} {:?}", pod.uid, pod.facts.intent(&pod.facts.desired, &Rules::default()).demand)
-        });
+        let demand = pod.facts.intent(&pod.facts.desired, &self.settings.rules).demand;
+        self.note(|| format!("create {} {:?} {demand:?}", pod.uid, pod.facts.qos));
         self.pods.push(pod);
         self.publish(self.pods.len() - 1);
     }
@@ -162,127 +194,127 @@ impl World {
     fn crash(&mut self, index: usize) {
         let pod = &mut self.pods[index];
         let container = self.rng.usize(..pod.containers.len());
-        pod.crash(container, &mut self.kernel);
+        pod.crash(container, &mut self.host);
         let id = pod.cgroup();
         self.note(|| format!("crash {id} {container}"));
         self.notify(id);
+        self.tidy_component();
     }
 
-    /// It only ever clears a cpuset, since one that is narrowed while the agent is down looks like a placement.
+    fn tidy_component(&mut self) {
+        if self.component.tidy(&mut self.host) {
+            self.read_all();
+        }
+    }
+
+    // Others' writes are seen at once, as nothing can be asked of the agent about a write that it cannot know of.
+
     fn vandalize(&mut self) {
-        let ids: Vec<_> = self.kernel.cgroups.keys().filter(|id| matches!(id, CgroupId::Pod(_))).cloned().collect();
+        let ids = Vec::from_iter(self.host.kernel.cgroups.keys().filter(|id| matches!(id, CgroupId::Pod(_))).cloned());
         let Some(id) = self.rng.choice(ids) else { return };
-        let setting = match self.rng.u8(..3) {
-            0 => Setting::CpuWeight(7),
-            1 => Setting::MemoryMax(Some(1 << 40)),
-            _ => Setting::Cpus(CpuSet::new()),
-        };
+        let setting = vandalism(&mut self.rng);
         self.note(|| format!("vandal: {id} {setting:?}"));
         self.judge.has_foreign_writes = true;
-        if setting.file() == numapod_cgroupv2::File::Cpus {
+        if setting.file() == File::Cpus {
             self.judge.disturb(&id);
+            self.judge.vandalized.extend(id.pod_uid().cloned());
         }
-        self.kernel.cgroups.entry(id.clone()).and_modify(|state| state.set(setting));
-        // Seen at once, as nothing can be asked of the agent about a write that it cannot know of.
-        let seen = id.pod_uid().map(|uid| Event::PodCgroups(uid.clone(), self.kernel.read_pod(uid)));
-        seen.into_iter().for_each(|event| self.tell(event));
+        self.host.kernel.cgroups.entry(id.clone()).and_modify(|state| state.set(setting));
+        self.read(&id);
+    }
+
+    /// Another component sets a value on a pod that numapod does not place. A call on its way would overwrite that
+    /// before anybody could see it.
+    fn configure(&mut self, index: usize) {
+        let pod = &self.pods[index];
+        let Some((container, true)) = pod.containers[0].clone().filter(|_| pod.is_never_placed()) else { return };
+        if !self.host.calls.is_empty() {
+            return;
+        }
+        self.judge.has_foreign_writes = true;
+        let (id, cpu) = (if self.rng.bool() { container } else { pod.cgroup() }, CpuId(self.rng.u32(RESERVED..16)));
+        if matches!(id, CgroupId::Container(..)) && self.rng.u8(..3) == 0 {
+            if self.host.kernel.online.contains(cpu) && self.component.isolate(&mut self.host, &id, cpu) {
+                self.note(|| format!("component: isolates {id} on {cpu}"));
+                self.judge.lose_cpu(cpu);
+            }
+        } else {
+            let setting = self.component.set(&mut self.host, &id, &mut self.rng);
+            self.note(|| format!("component: {id} {setting:?}"));
+        }
+        self.read_all();
+    }
+
+    fn reload(&mut self) {
+        self.note(|| "reload".into());
+        self.judge.has_resets = true;
+        let before = self.host.kernel.clone();
+        self.host.reload();
+        // What systemd could not be told of is off its CPUs until it is repaired.
+        for id in before.cgroups.keys().filter(|id| before.cgroups[id].cpus != self.host.kernel.cgroups[id].cpus) {
+            self.judge.disturb(id);
+        }
+        self.read_all();
     }
 
     fn hotplug(&mut self) {
-        let cpu = CpuId(self.rng.u32(RESERVED..self.machine.online().count()));
-        if !self.kernel.online.insert(cpu) && self.kernel.online.len() + 1 >= self.machine.online().len() {
-            self.kernel.online.remove(cpu);
+        let (cpu, online) =
+            (CpuId(self.rng.u32(RESERVED..self.machine.online().count())), &mut self.host.kernel.online);
+        if !online.insert(cpu) && online.len() + 1 >= self.machine.online().len() {
+            online.remove(cpu);
         }
         self.note(|| format!("hotplug {cpu:?}"));
         self.judge.lose_cpu(cpu);
-        let machine = self.current_machine();
-        self.tell(Event::Machine(machine));
+        self.tell(Event::Machine(self.current_machine()));
+        self.read_all();
     }
 
-    fn current_machine(&self) -> Arc<Machine> {
-        Arc::new(self.machine.without(&(self.machine.online() - &self.kernel.online)))
-    }
-
-    /// One inotify event in ten is lost.
-    fn notify(&mut self, id: CgroupId) {
-        if let Some(agent) = self.agent.as_mut().filter(|_| self.rng.u8(..10) > 0) {
-            agent.changed.insert(id);
-        }
-    }
-
-    fn tell(&mut self, event: Event) {
-        self.agent.iter_mut().zip([event]).for_each(|(agent, event)| agent.node.apply(event, self.now));
-    }
-
-    fn scan(&mut self) {
-        let ids: Vec<CgroupId> = self.kernel.cgroups.keys().cloned().collect();
-        for id in &ids {
-            match id {
-                CgroupId::Pod(uid) => self.tell(Event::PodCgroups(uid.clone(), self.kernel.read_pod(uid))),
-                CgroupId::Container(..) => {}
-                top => self.tell(Event::TopCgroup(top.clone(), Box::new(self.kernel.read(top)))),
-            }
-        }
-        self.tell(Event::Scanned(ids.iter().filter_map(CgroupId::pod_uid).cloned().collect()));
-        self.tell(Event::Kubelet(KubeletReport { asked: self.now, ..KubeletReport::default() }));
-    }
-
-    fn kill(&mut self) {
-        self.note(|| "kill".into());
-        self.agent = None;
-    }
-
-    fn start_agent(&mut self) {
-        let listed = self.pods.iter().filter(|pod| pod.is_in_api);
-        let mut watch: VecDeque<_> = listed.clone().map(|pod| Event::Pod(Box::new(pod.api.clone()))).collect();
-        watch.extend([Event::PodsListed(listed.map(|pod| pod.uid.to_string()).collect()), Event::ApiConnected(true)]);
-        let has_nri = self.rng.u8(..8) > 0;
-        self.note(|| format!("start, with NRI? {has_nri}"));
-        let node = Node::new(self.settings.clone(), self.current_machine());
-        self.agent = Some(Agent { node, watch, changed: BTreeSet::new(), has_nri });
-        let cpus = |count: u32| Resources { cpu_millis: u64::from(count) * 1000, memory_bytes: 1 << 40 };
-        let all = self.machine.online().count();
-        self.tell(Event::NodeResources(NodeResources {
-            capacity: cpus(all),
-            allocatable: cpus(all - RESERVED),
-            counting: Counting::default(),
-        }));
-        self.scan();
-        let running = |pod: &Pod| {
-            (0..pod.containers.len()).filter_map(|index| pod.seen_by_runtime(index, Phase::Running)).collect::<Vec<_>>()
-        };
-        let running: Vec<_> = self.pods.iter().filter(|_| has_nri).flat_map(running).collect();
-        running.into_iter().for_each(|container| self.tell(Event::Container(container)));
+    pub(crate) fn current_machine(&self) -> Arc<Machine> {
+        Arc::new(self.machine.without(&(self.machine.online() - &self.host.kernel.online)))
     }
 
     /// False if the pod had nothing to do.
     fn advance(&mut self, index: usize) -> Verdict<bool> {
-        let has_room = self.rng.u8(..5) > 0;
+        let (has_room, has_nri) = (self.rng.u8(..5) > 0, self.has_nri());
+        let sets = |state: &CgroupState| (state.cpus.clone(), state.mems.clone());
+        let before = BTreeMap::from_iter(self.host.kernel.cgroups.iter().map(|(id, state)| (id.clone(), sets(state))));
         let pod = &mut self.pods[index];
-        let (step, id, uid) = (pod.step(&mut self.kernel, has_room, &mut self.rng), pod.cgroup(), pod.uid.clone());
-        let has_nri = self.agent.as_ref().is_some_and(|agent| agent.has_nri);
+        let (step, id, uid) = (pod.step(&mut self.host, has_room, &mut self.rng), pod.cgroup(), pod.uid.clone());
+        // The kubelet's own calls have systemd apply a unit, and so undo what it has not acknowledged.
+        let is_reset = |(id, state): (&CgroupId, &CgroupState)| before.get(id).is_some_and(|old| *old != sets(state));
+        let reset =
+            Vec::from_iter(self.host.kernel.cgroups.iter().filter(|&it| is_reset(it)).map(|(id, _)| id.clone()));
+        for id in reset {
+            self.note(|| format!("systemd applies {id} for the kubelet"));
+            self.judge.has_resets = true;
+            self.judge.disturb(&id);
+            self.read(&id);
+        }
         match step {
             Step::Idle => return Ok(false),
-            Step::Status if pod.is_in_api => {
+            Step::Status if self.pods[index].is_in_api => {
                 self.note(|| format!("status {uid}"));
                 self.publish(index);
             }
             Step::Gone => {
-                pod.is_in_api = false;
+                self.pods[index].is_in_api = false;
                 self.publish(index);
                 self.pods.remove(index);
             }
             Step::Hook(container) if has_nri => {
-                self.note(|| format!("hook {container:?}"));
+                self.note(|| format!("hook {uid} {} {:?} {:?}", container.id, container.phase, container.cpu_shares));
                 let starts = (container.phase == Phase::Starting)
                     .then(|| CgroupId::Container(uid.clone(), container.id.clone()));
-                self.tell(Event::PodCgroups(uid.clone(), self.kernel.read_pod(&uid)));
+                self.read(&id);
                 self.tell(Event::Container(container));
-                self.converge()?;
-                starts.map_or(Ok(()), |id| self.judge_start(&id))?;
+                self.converge(std::slice::from_ref(&uid))?;
+                // A container is let go when its time is up, and a slow systemd can take longer than that.
+                let is_late = |agent: &Agent| matches!(agent.node.admission(&uid), Admission::Undecided(_));
+                let is_excused = !self.host.calls.is_empty() && self.agent.as_ref().is_some_and(is_late);
+                starts.filter(|_| !is_excused).map_or(Ok(()), |id| self.judge_start(&id))?;
             }
             Step::Started(container) if has_nri => {
-                let container = pod.seen_by_runtime(container, Phase::Running);
+                let container = self.pods[index].seen_by_runtime(container, Phase::Running);
                 container.into_iter().for_each(|container| self.tell(Event::Container(container)));
             }
             _ => {
@@ -290,88 +322,15 @@ impl World {
                 self.notify(id);
             }
         }
+        self.tidy_component();
         Ok(true)
-    }
-
-    fn deliver(&mut self, all: bool) -> Verdict {
-        let Some(agent) = &mut self.agent else { return Ok(()) };
-        let count = if all || self.rng.bool() { agent.watch.len() } else { self.rng.usize(..=agent.watch.len()) };
-        let mut events: Vec<Event> = agent.watch.drain(..count).collect();
-        for id in if all || self.rng.bool() { std::mem::take(&mut agent.changed) } else { BTreeSet::new() } {
-            events.extend(id.pod_uid().map(|uid| Event::PodCgroups(uid.clone(), self.kernel.read_pod(uid))));
-        }
-        self.note(|| format!("deliver {count} of the watch, and {} changes", events.len() - count));
-        events.into_iter().for_each(|event| self.tell(event));
-        self.converge()
     }
 
     fn pass_time(&mut self, millis: i64) -> Verdict {
         self.now += SignedDuration::from_millis(millis);
         self.note(|| format!("{millis} ms pass, then a scan"));
         self.scan();
-        self.converge()
-    }
-
-    /// The owner's cycle.
-    fn converge(&mut self) -> Verdict {
-        for _ in 0..200 {
-            let Some(agent) = &mut self.agent else { return Ok(()) };
-            agent.node.probes(self.now);
-            let mut writes = agent.node.writes(self.now);
-            if writes.is_empty() {
-                return self.conclude();
-            }
-            (self.tamper)(&mut writes);
-            let intent = agent.node.snapshot();
-            for write in writes {
-                let before = self.overlaps(&intent);
-                let outcome = self.write(&write);
-                self.judge_write(&intent, &write, &before)?;
-                let has_read_back = matches!(outcome, WriteOutcome::ReadBack(_));
-                self.tell(Event::Wrote(Box::new(write), outcome));
-                if self.rng.u8(..100) < self.kills {
-                    self.kill();
-                }
-                if !has_read_back || self.agent.is_none() {
-                    break;
-                }
-            }
-        }
-        Err("the writes never end".into())
-    }
-
-    fn write(&mut self, Write { cgroup, setting, .. }: &Write) -> WriteOutcome {
-        let result = match self.kernel.cgroups.contains_key(cgroup) {
-            false => return WriteOutcome::Gone,
-            true if self.rng.u8(..100) < self.write_failures => Err("injected".into()),
-            true => self.kernel.write(cgroup, setting.clone()),
-        };
-        self.note(|| format!("  write {cgroup} {} = {setting}: {result:?}", setting.file()));
-        match result {
-            Ok(()) => WriteOutcome::ReadBack(Box::new(self.kernel.read(cgroup))),
-            Err(error) => WriteOutcome::Failed(error),
-        }
-    }
-
-    fn conclude(&mut self) -> Verdict {
-        for effect in self.agent.as_mut().map(|agent| agent.node.effects()).unwrap_or_default() {
-            let (Effect::SetCondition { pod, .. } | Effect::ConfirmSpec { pod, .. }) = &effect else { continue };
-            let Some(index) = self.pods.iter().position(|other| other.is_in_api && *other.uid == pod.uid) else {
-                continue;
-            };
-            match effect {
-                Effect::SetCondition { condition, .. } => {
-                    self.pods[index].api.condition = condition;
-                    self.publish(index);
-                }
-                Effect::ConfirmSpec { key, asked, .. } => {
-                    self.tell(Event::Generation { pod: key, generation: self.pods[index].api.generation, asked });
-                }
-                _ => {}
-            }
-        }
-        let is_current = self.agent.as_ref().is_some_and(|agent| agent.watch.is_empty());
-        self.judge_placements(is_current)
+        self.converge(&[])
     }
 
     /// No more faults: everything that was begun is finished, and every retry has its turn.

@@ -1,0 +1,50 @@
+use numapod_cgroupv2::{CgroupId, QosClass, Setting};
+use numapod_topology::CpuSet;
+
+use crate::event::Event;
+use crate::fixture::*;
+
+fn held(node: &mut Fixture, pod: &str) -> CpuSet {
+    node.cycle();
+    node.claims.as_ref().unwrap().of(pod).map(|claim| claim.held()).unwrap_or_default()
+}
+
+#[test]
+fn the_cpus_of_anothers_partition_are_not_handed_out() {
+    let mut node = Fixture::with([single("other", "500m")]);
+    for id in [CgroupId::Root, pod("other")] {
+        node.set(&id, Setting::ExclusiveCpus(set("1-5")));
+    }
+    node.set(&pod("other"), Setting::Partition(true));
+    node.run(single("db", "2"));
+    assert_eq!(held(&mut node, "db"), set("6-7"));
+}
+
+#[test]
+fn a_pod_that_has_anothers_cpuset_gets_no_claim() {
+    let mut node = Fixture::with([single("db", "2")]);
+    node.set(&container("db", "app"), Setting::Cpus(set("4-7")));
+    assert_eq!(held(&mut node, "db"), set(""));
+    assert!(node.claims.unwrap().obstacles["db"].contains("another component set the cpuset of container app to 4-7"));
+}
+
+#[test]
+fn a_mirror_pod_counts_only_if_the_kubelet_applied_its_resources() {
+    let mirror = |name| numapod_podspec::PodFacts { is_static: true, ..single(name, "1") };
+    let mut node = Fixture::with([mirror("true"), mirror("defaulted")]);
+    node.files.get_mut(&pod("defaulted")).unwrap().class = Some(QosClass::BestEffort);
+    node.set(&pod("defaulted"), Setting::CpuWeight(1));
+    assert_eq!([held(&mut node, "true").len(), held(&mut node, "defaulted").len()], [1, 0]);
+}
+
+#[test]
+fn a_shrink_frees_no_cpu_that_a_reload_would_give_back() {
+    let mut node = Fixture::with([single("db", "4")]);
+    node.observe(Event::SystemdConnected(true));
+    node.settle();
+    node.observe(Event::Pod(Box::new(single("db", "2"))));
+    node.write();
+    assert_eq!((node.files[&pod("db")].cpus.len(), held(&mut node, "db").len()), (2, 4));
+    node.settle();
+    assert_eq!(held(&mut node, "db").len(), 2);
+}

@@ -1,0 +1,54 @@
+use numapod_cgroupv2::Setting;
+use serde_json::json;
+
+use super::Quota;
+use crate::fixture::*;
+use crate::settings::Mode;
+
+#[test]
+fn a_quota_is_lifted_only_where_a_cpuset_bounds_the_same_containers() {
+    let amounts = json!({"cpu": "2500m", "memory": "1Gi"});
+    let budget = json!({"requests": amounts, "limits": amounts});
+    let open = facts("open", json!({"containers": [sized("app", "2"), {"name": "side"}], "resources": budget}));
+    let whole = facts("whole", json!({"containers": [sized("app", "1"), sized("a", "500m"), sized("b", "500m")]}));
+    let cycle = Fixture::with([open, whole]).cycle();
+    let ids = [container("open", "app"), pod("open"), container("whole", "app"), container("whole", "a"), pod("whole")];
+    let quotas = ids.map(|id| cycle.desired.of(cycle.index(&id)).quota);
+    assert_eq!(quotas, [Quota::Lifted, Quota::Limit, Quota::Lifted, Quota::Limit, Quota::Lifted]);
+}
+
+#[test]
+fn a_sidecar_on_the_node_pool_gets_all_of_it() {
+    let cycle =
+        Fixture::with([facts("db", json!({"containers": [sized("app", "2"), sized("proxy", "900m")]}))]).cycle();
+    assert_eq!(cycle.desired.node_pool.len(), 6);
+    assert_eq!(cycle.desired.of(cycle.index(&container("db", "proxy"))).cpus.as_ref(), Some(&cycle.desired.node_pool));
+}
+
+#[test]
+fn anothers_cpuset_is_narrowed_to_the_node_pool_and_comes_back_at_release() {
+    let mut node = Fixture::with([single("db", "6"), single("web", "500m")]);
+    node.set(&pod("web"), Setting::Cpus(set("0,3")));
+    node.settle();
+    assert_eq!(node.files[&pod("web")].cpus, set("0"));
+    node.settings.mode = Mode::Release;
+    node.settle();
+    assert_eq!([&pod("web"), &pod("db"), &BEST_EFFORT].map(|id| node.files[id].cpus.to_string()), ["0,3", "", ""]);
+    assert!(node.files.values().all(|state| state.record.is_none()));
+}
+
+#[test]
+fn the_pods_quota_stays_until_its_status_has_the_limit() {
+    let pod_with = |limit: &str| {
+        let (amounts, app) = (json!({"cpu": "2", "memory": "64Mi"}), json!({"name": "app", "containerID": "x://app"}));
+        let resources = json!({"requests": amounts, "limits": amounts});
+        let status = json!({"resources": {"limits": {"cpu": limit}}, "containerStatuses": [app]});
+        let spec = json!({"containers": [{"name": "app", "resources": resources}]});
+        let manifest = json!({"metadata": {"name": "db", "uid": "db"}, "spec": spec, "status": status});
+        numapod_podspec::PodFacts::read(&serde_json::from_value(manifest).unwrap()).unwrap()
+    };
+    let quotas = ["1", "2"]
+        .map(|limit| Fixture::with([pod_with(limit)]).cycle())
+        .map(|it| it.desired.of(it.index(&pod("db"))).quota);
+    assert_eq!(quotas, [Quota::Limit, Quota::Lifted]);
+}

@@ -1,0 +1,69 @@
+//! The record that a cgroup should have now. A file leaves it only once the kernel and systemd both have the value that
+//! was there before. `order` adds a file as it changes it.
+
+use numapod_cgroupv2::{File, Record, Setting};
+
+use super::change::{Basis, Inputs, Unmet};
+use crate::claims::Placer;
+use crate::desired::Quota;
+use crate::settings::Mode;
+
+/// `unmet` is what the cgroup's other files lack.
+pub(super) fn compare_record(inputs: Inputs, index: usize, unmet: &mut Vec<Unmet>) {
+    let cgroup = inputs.tree.cgroup(index);
+    let is_over = inputs.tree.pod_of(index).is_some_and(|entry| entry.pod.is_over());
+    let started_unpinned = started_unpinned(inputs, index);
+    let is_needed = cgroup.record.is_some() || !inputs.desired.of(index).given.is_empty() || started_unpinned;
+    if inputs.settings.mode == Mode::Audit || is_over || !is_needed {
+        return;
+    }
+    let record = desired_record(inputs, index, unmet, started_unpinned);
+    if record != cgroup.record || !cgroup.is_record_stored {
+        unmet.push(Unmet { setting: Setting::Record(record), basis: Basis::Placement, is_ours: true });
+    }
+}
+
+/// A container of a `required` pod runs, and numapod has never written to it.
+fn started_unpinned(Inputs { tree, placer, .. }: Inputs, index: usize) -> bool {
+    let Some((container, entry)) = tree.entries[index].container.zip(tree.pod_of(index)) else { return false };
+    let is_required = entry.pod.spec.as_ref().is_some_and(|spec| spec.intent.required && spec.intent.demand.is_some());
+    let is_new = container.started && !container.cgroup.had_record && container.cgroup.state.populated;
+    placer == Placer::Numapod && is_required && (is_new || container.cgroup.records(|record| record.started_unpinned))
+}
+
+fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinned: bool) -> Option<Box<Record>> {
+    let Inputs { tree, desired, clock, .. } = inputs;
+    let (cgroup, values) = (tree.cgroup(index), desired.of(index));
+    let (state, online) = (&cgroup.state, tree.online());
+    let mut record = cgroup.record.clone().unwrap_or_else(|| Box::new(cgroup.blank_record()));
+    (record.given, record.started_unpinned) = (values.given.clone(), started_unpinned);
+    let pod = tree.pod_of(index).filter(|entry| entry.own() == index).map(|entry| entry.pod);
+    record.found_container |= pod.is_some_and(|pod| pod.containers.iter().any(|it| it.index.is_some()));
+
+    let is_met = |file| unmet.iter().all(|it| it.setting.file() != file);
+    // The group kill is put right while the record still says that numapod may have reset it.
+    let is_acknowledged = !tree.is_unit_behind(index) && is_met(File::OomGroup);
+    if !record.cpus.is_empty() && is_met(File::Cpus) {
+        let present = cgroup.cpus_as_written(online);
+        if is_acknowledged {
+            let is_undone = record.given.is_empty() && values.cpus.is_some() && present == record.cpus_before;
+            record.cpus = if is_undone { Vec::new() } else { vec![present] };
+        } else {
+            record.add_cpus(present);
+        }
+    }
+    record.mems &= !(is_acknowledged && is_met(File::Mems) && values.mems.as_ref() == Some(&record.mems_before));
+    let is_settled = tree.pod_of(index).is_some_and(|entry| entry.pod.is_size_settled(clock));
+    let is_quota_back = values.quota == Quota::Limit && values.limit.is_some() && is_met(File::CpuMax);
+    // A release does not wait for a resize, which may be stuck.
+    if is_acknowledged && is_quota_back && (is_settled || inputs.settings.mode == Mode::Release) {
+        (record.quota, record.quota_before_us) = (false, None);
+    }
+    record.exclusive &= &(&state.cpus_exclusive | &values.exclusive);
+    record.partition &= values.partition || state.partition.is_asked_for();
+
+    let has_unit_files = !record.cpus.is_empty() || record.mems || record.quota;
+    record.unit = has_unit_files && (record.unit || tree.can_call(index));
+    let has_partition = record.partition || !record.exclusive.is_empty();
+    (has_unit_files || has_partition || !record.given.is_empty() || started_unpinned).then_some(record)
+}

@@ -1,0 +1,78 @@
+use numapod_cgroupv2::{Hugetlb, Setting};
+
+use crate::event::Event;
+use crate::fixture::*;
+use crate::snapshot::FindingKind;
+
+fn settled() -> Fixture {
+    let mut node = Fixture::with([single("db", "2"), single("web", "500m")]);
+    node.settle();
+    node.wait(1);
+    node
+}
+
+fn confirm(node: &mut Fixture, pod: &str) {
+    node.observe(Event::Generation { pod: pod.into(), generation: 0, asked: node.now });
+}
+
+fn kinds(node: &mut Fixture) -> Vec<FindingKind> {
+    node.cycle().diff.findings.iter().map(|finding| finding.kind).collect()
+}
+
+#[test]
+fn a_limit_is_repaired_only_after_a_fresh_read_of_the_pod_and_is_unverified_without_one() {
+    let mut node = settled();
+    node.set(&container("db", "app"), Setting::MemoryMax(None));
+    assert!(node.write().is_empty() && node.cycle().diff.is_checking);
+    node.wait(3);
+    assert_eq!(kinds(&mut node), [FindingKind::Unverified]);
+    confirm(&mut node, "db");
+    assert_eq!(node.write(), ["poddb/app memory.max = 67108864"]);
+    assert_eq!(node.history.repairs.len(), 1);
+}
+
+#[test]
+fn drift_on_a_pod_without_exclusive_cpus_is_reported_and_left() {
+    let mut node = settled();
+    node.set(&container("web", "app"), Setting::CpuWeight(7));
+    node.cycle();
+    confirm(&mut node, "web");
+    assert_eq!((node.write(), kinds(&mut node)), (Vec::new(), vec![FindingKind::Drift]));
+}
+
+#[test]
+fn both_hugetlb_limits_are_put_back() {
+    let mut huge = single("db", "2");
+    for size in [&mut huge.desired, &mut huge.admitted, &mut huge.applied] {
+        size.containers[0].hugepages.insert(2 << 20, 4 << 20);
+    }
+    let mut node = Fixture::with([huge]);
+    node.settings.repair = crate::settings::Repair::All;
+    node.settle();
+    for is_reserved in [false, true] {
+        node.set(&pod("db"), Setting::HugetlbMax(Hugetlb { page_bytes: 2 << 20, is_reserved }, Some(0)));
+    }
+    node.cycle();
+    confirm(&mut node, "db");
+    assert_eq!(node.write(), ["poddb hugetlb.2MB.max = 4194304", "poddb hugetlb.2MB.rsvd.max = 4194304"]);
+}
+
+#[test]
+fn a_writer_that_persists_is_contested_but_reloads_are_not() {
+    let mut node = settled();
+    node.observe(Event::SystemdConnected(true));
+    node.settle();
+    let repairs = |node: &mut Fixture, setting: Setting| {
+        let round = |_: &u32| {
+            node.wait(2);
+            node.set(&container("db", "app"), setting.clone());
+            node.settle();
+            !node.files[&container("db", "app")].holds(&setting)
+        };
+        (0..10).filter(round).count()
+    };
+    assert_eq!(repairs(&mut node, Setting::OomGroup(false)), 10);
+    assert!(repairs(&mut node, Setting::Cpus(set("0-7"))) < 10);
+    node.set(&container("db", "app"), Setting::Cpus(set("0-7")));
+    assert!(kinds(&mut node).contains(&FindingKind::Contested));
+}

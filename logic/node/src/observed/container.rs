@@ -1,0 +1,62 @@
+//! One container's cgroup, and what the runtime and the pod's status have said of it.
+
+use numapod_cgroupv2::CgroupId;
+
+use super::cgroup::Cgroup;
+use crate::event::{Phase, RuntimeContainer, RuntimeResources};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Container {
+    pub cgroup: Cgroup,
+    /// Unknown for the pause container, and until the runtime or the status names it.
+    pub name: Option<String>,
+    /// Its place in the spec's containers.
+    pub index: Option<usize>,
+    /// Its program has run, so its pages are somewhere.
+    pub started: bool,
+    /// It had no quota when it was about to start, before numapod could have lifted one.
+    pub began_without_quota: bool,
+    /// Unknown until the runtime has spoken of it.
+    pub has_devices: Option<bool>,
+    /// Those of its newest size, which the runtime may be about to apply.
+    pub cpu_shares: Option<u64>,
+    pub resources: RuntimeResources,
+}
+
+impl Container {
+    pub(super) fn new(cgroup: Cgroup) -> Self {
+        Self {
+            cgroup,
+            name: None,
+            index: None,
+            started: false,
+            began_without_quota: false,
+            has_devices: None,
+            cpu_shares: None,
+            resources: RuntimeResources::default(),
+        }
+    }
+
+    pub(super) fn hear(&mut self, seen: RuntimeContainer) {
+        if seen.phase == Phase::Starting && self.name.is_none() {
+            self.began_without_quota = self.cgroup.state.cpu_max.quota_us.is_none();
+        }
+        self.name = Some(seen.name);
+        self.started |= seen.phase != Phase::Starting;
+        self.has_devices = self.has_devices.max(Some(seen.has_devices));
+        self.cpu_shares = seen.cpu_shares.or(self.cpu_shares);
+        self.resources = seen.resources;
+    }
+
+    pub(crate) fn id(&self) -> &str {
+        match &self.cgroup.id {
+            CgroupId::Container(_, id) => id,
+            _ => "",
+        }
+    }
+
+    /// The runtime waits for numapod before it lets the program run.
+    pub(crate) fn is_starting(&self) -> bool {
+        self.name.is_some() && !self.started
+    }
+}

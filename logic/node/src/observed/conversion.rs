@@ -1,0 +1,68 @@
+//! How the kubelet and the runtime turn a size into files, where no API says. It is learned from the cgroups they made.
+
+use numapod_cgroupv2::{CgroupId, CgroupState, CpuMax, values};
+use numapod_podspec::{Limits, Qos};
+
+use super::cgroup::Cgroup;
+use super::pod::Pod;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Conversion {
+    saw_quota: bool,
+    saw_limit_without_quota: bool,
+    quadratic_weights: bool,
+}
+
+impl Conversion {
+    pub(super) fn learn(&mut self, pod: &Pod) {
+        let Some(spec) = pod.spec.as_ref().filter(|spec| !spec.facts.is_static) else { return };
+        // A release without records may have lifted the quotas of any pod that was ever eligible.
+        let may_be_lifted = pod.cgroups().any(|cgroup| cgroup.had_record)
+            || spec.facts.condition.is_some()
+            || spec.intent.demand.is_some()
+            || (spec.facts.qos == Qos::Guaranteed && spec.facts.generation > 1);
+        for container in pod.containers.iter().filter(|container| container.started) {
+            if let Some(limits) = container.index.and_then(|index| spec.limits.containers.get(index)) {
+                self.learn_from(&container.cgroup, limits, !may_be_lifted || container.began_without_quota);
+            }
+        }
+        if let Some(own) = &pod.cgroup {
+            self.learn_from(own, &spec.limits.pod, !may_be_lifted && own.state.populated);
+        }
+    }
+
+    fn learn_from(&mut self, cgroup: &Cgroup, limits: &Limits, was_never_lifted: bool) {
+        if limits.cpu_limit_millis.is_some() && !self.saw_quota {
+            self.saw_quota = has_quota_for(&cgroup.state, limits.cpu_limit_millis);
+            self.saw_limit_without_quota |= was_never_lifted && cgroup.state.cpu_max.quota_us.is_none();
+        }
+        if !self.quadratic_weights && matches!(cgroup.id, CgroupId::Container(..)) {
+            let (shares, weight) = (values::shares(limits.cpu_request_millis), cgroup.state.cpu_weight);
+            self.quadratic_weights =
+                weight != values::linear_weight(shares) && weight == values::quadratic_weight(shares);
+        }
+    }
+
+    /// With `cpuCFSQuota: false` the kubelet sets none, and numapod must not be the first to throttle a pod.
+    pub(crate) fn sets_quota(self) -> bool {
+        self.saw_quota || !self.saw_limit_without_quota
+    }
+
+    pub(crate) fn weight(self, shares: u64, is_container: bool) -> u64 {
+        if is_container && self.quadratic_weights {
+            values::quadratic_weight(shares)
+        } else {
+            values::linear_weight(shares)
+        }
+    }
+}
+
+/// At whatever period the kubelet is set to.
+pub(crate) fn quota_for(state: &CgroupState, limit_millis: Option<u64>) -> CpuMax {
+    let period_us = state.cpu_max.period_us;
+    CpuMax { quota_us: limit_millis.map(|millis| values::quota_us_at(millis, period_us)), period_us }
+}
+
+pub(crate) fn has_quota_for(state: &CgroupState, limit_millis: Option<u64>) -> bool {
+    values::quota_matches(quota_for(state, limit_millis).quota_us, state.cpu_max.quota_us, state.cpu_max.period_us)
+}

@@ -1,0 +1,37 @@
+//! Names the reads that the next decision needs.
+
+use jiff::SignedDuration;
+
+use super::state::Observed;
+use crate::clock::Clock;
+use crate::effect::Probe;
+
+const FREE_MEMORY_AGE: SignedDuration = SignedDuration::from_secs(1);
+const PAGES_AGE: SignedDuration = SignedDuration::from_secs(30);
+/// No event tells when a partition outside `kubepods` gives its CPUs back.
+const HOST_PARTITION_AGE: SignedDuration = SignedDuration::from_secs(2);
+
+pub(crate) fn probes(observed: &mut Observed, clock: &Clock) -> Vec<Probe> {
+    let mut probes = Vec::new();
+    let mut needs_free_memory = false;
+    for (uid, pod) in &mut observed.pods {
+        if pod.cgroup.as_ref().is_some_and(|own| pod.missing_since > Some(own.last_read)) {
+            probes.push(Probe::PodCgroups(uid.clone()));
+        }
+        let Some(demand) = pod.spec.as_ref().and_then(|spec| spec.intent.demand.as_ref()) else { continue };
+        needs_free_memory |= demand.bind_memory || !demand.hugepages.is_empty();
+        if clock.is_stale(pod.pages_asked, PAGES_AGE) && pod.has_started() {
+            pod.pages_asked = Some(clock.now);
+            probes.push(Probe::Pages(uid.clone()));
+        }
+    }
+    if needs_free_memory && clock.is_stale(observed.free_memory_asked, FREE_MEMORY_AGE) {
+        observed.free_memory_asked = Some(clock.now);
+        probes.push(Probe::FreeMemory);
+    }
+    let root_read = observed.root().map(|root| root.last_read);
+    if !observed.host_partitions().is_empty() && clock.is_stale(root_read, HOST_PARTITION_AGE) {
+        probes.push(Probe::ParentCgroups);
+    }
+    probes
+}

@@ -1,0 +1,150 @@
+//! Tries one write on the model of effective cpusets.
+//!
+//! It is safe if, for everything that it moves:
+//! - no CPU is lost that it has and will have in the end;
+//! - no CPU is gained that is another pod's, or that of an exclusive container beside it;
+//! - an exclusive container is put only on CPUs that all others have left;
+//! - a cgroup whose quota numapod lifted gets no more CPUs than its limit.
+//!
+//! The cpusets must be safe with the partitions and without, as the kernel may invalidate a partition at any time.
+
+use numapod_cgroupv2::{CpuMax, Setting};
+use numapod_topology::CpuSet;
+
+use super::list::List;
+use crate::cpusets::{Counting, Cpusets};
+use crate::observed::is_unset;
+
+/// What a safe write does.
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// Something can run where it could not before.
+    pub widens: bool,
+    /// The CPUs that others must have left by then.
+    pub pins: CpuSet,
+    /// The quotas that must be back first, by cgroup.
+    pub quotas: Vec<(usize, CpuMax)>,
+}
+
+type View = fn(&Cpusets, usize) -> CpuSet;
+
+/// `None` if the write is not safe.
+pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Option<Outcome> {
+    let (tree, is_cpus) = (list.tree, matches!(setting, Setting::Cpus(_)));
+    let mut views: Vec<View> = vec![|cpusets, index| cpusets.effective(index)];
+    if is_cpus && list.cpusets.has_partitions() {
+        views.push(|cpusets, index| cpusets.without_partitions(index));
+    }
+    // The CPUs that a partition gives up go to whoever lists them.
+    let is_partition = !is_cpus && list.cpusets.partition(index).is_some();
+    let moved: Vec<usize> =
+        if is_partition { (0..tree.entries.len()).collect() } else { tree.subtree(index).collect() };
+    let moved = moved.into_iter().filter(|&other| tree.pod_of(other).is_some_and(|entry| !entry.pod.is_over()));
+    let before: Vec<_> = moved
+        .flat_map(|other| views.iter().map(move |&view| (other, view)))
+        .map(|(other, view)| {
+            let (had, listed) = (view(&list.cpusets, other), listed(list, other));
+            // What a cgroup has only for want of any CPU of its own in its parent is not worth keeping.
+            (other, view, &had & &list.cpusets.allowed(other), had, listed)
+        })
+        .collect();
+
+    let was_on_own = is_only_on_own(list, index);
+    let undo = list.cpusets.set(index, setting.clone());
+    let mut outcome = Outcome::default();
+    // It may have listed its CPUs all along, as part of the node pool.
+    if !was_on_own && is_only_on_own(list, index) {
+        outcome.pins = listed(list, index);
+    }
+    let is_safe = before.iter().all(|(other, view, had_chosen, had, was_listed)| {
+        let (has, target) = (view(&list.cpusets, *other), view(&list.target, *other));
+        let gained = &has - had;
+        outcome.widens |= !gained.is_empty();
+        let is_listed = listed(list, *other);
+        outcome.pins |= &(&(&is_listed - was_listed) | &(&is_listed & &gained));
+        if !gained.is_empty() {
+            let passed = lifted_limit(list, *other).filter(|limit| !limit.covers(has.count()));
+            outcome.quotas.extend(passed.map(|limit| (*other, limit)));
+        }
+        (had_chosen & &target).is_subset(&has)
+            && (gained.is_subset(&target) || may_gain(list, *other, &(&gained - &target)))
+    });
+    list.cpusets.set(index, undo);
+    is_safe.then_some(outcome)
+}
+
+/// Those of an exclusive container's own CPUs that its file lists.
+fn listed(list: &List, index: usize) -> CpuSet {
+    let (values, cpus) = (list.desired.of(index), list.cpusets.cpus(index));
+    let is_pinned = values.is_pinned && !is_unset(cpus, list.tree.online());
+    values.cpus.as_ref().filter(|_| is_pinned).map(|own| own & cpus).unwrap_or_default()
+}
+
+fn is_only_on_own(list: &List, index: usize) -> bool {
+    list.cpusets.allowed(index) == listed(list, index)
+}
+
+/// On its way, a cgroup may pass through the node pool and its own pod's CPUs.
+fn may_gain(list: &List, index: usize, cpus: &CpuSet) -> bool {
+    let Some(pod) = list.tree.entries[index].pod else { return true };
+    let mut open = &list.desired.node_pool | &list.desired.pods[pod].held;
+    if must_keep_off_siblings(list, index) {
+        let siblings = list.tree.pods[pod].cgroups.clone().map(|other| list.desired.of(other));
+        siblings.filter(|values| values.is_pinned).flat_map(|values| &values.cpus).for_each(|cpus| open -= cpus);
+    }
+    cpus.is_subset(&open)
+}
+
+/// Exclusive containers of one pod are pinned one after the other, and the pause container does nothing.
+fn must_keep_off_siblings(list: &List, index: usize) -> bool {
+    let is_named = list.tree.entries[index].container.is_some_and(|it| it.index.is_some() && it.cgroup.state.populated);
+    is_named && !list.desired.of(index).is_pinned
+}
+
+fn lifted_limit(list: &List, index: usize) -> Option<CpuMax> {
+    let is_lifted = list.tree.cgroup(index).records(|record| record.quota) && list.quota(index).quota_us.is_none();
+    list.desired.of(index).limit.filter(|_| is_lifted)
+}
+
+/// Whether all who have no place on these CPUs of a pod have left them, for good.
+pub(super) fn is_clear(list: &List, index: usize, cpus: &CpuSet, counting: Counting) -> bool {
+    let is_off = |other: usize| list.cpusets.reach(other, counting).is_disjoint(cpus);
+    let is_partition_off = |other: usize| list.cpusets.partition(other).is_none_or(|own| own.is_disjoint(cpus));
+    let own = list.tree.entries[index].pod;
+    cpus.is_empty()
+        || list.tree.pods.iter().enumerate().filter(|(_, entry)| !entry.pod.is_over()).all(|(pod, entry)| {
+            if Some(pod) != own {
+                return is_off(entry.own()) && entry.cgroups.clone().all(is_partition_off);
+            }
+            // An init container may have its place on them.
+            let must_leave = |&other: &usize| {
+                must_keep_off_siblings(list, other) && list.target.without_partitions(other).is_disjoint(cpus)
+            };
+            entry.cgroups.clone().filter(must_leave).all(is_off)
+        })
+}
+
+/// Whether the kernel takes this list of exclusive CPUs, and every partition stays valid.
+pub(super) fn is_valid_list(list: &List, index: usize, cpus: &CpuSet) -> bool {
+    let (tree, cpusets) = (list.tree, &list.cpusets);
+    let (added, removed) = (cpus - cpusets.exclusive(index), cpusets.exclusive(index) - cpus);
+    let parent = tree.entries[index].parent;
+    let children = |of: usize| tree.subtree(of).filter(move |&other| tree.entries[other].parent == Some(of));
+    let fits_above = |parent: usize| {
+        added.is_subset(cpusets.exclusive(parent))
+            && children(parent).all(|it| cpusets.exclusive(it).is_disjoint(&added))
+    };
+    (added.is_empty() || parent.is_none_or(fits_above))
+        && children(index).all(|child| cpusets.exclusive(child).is_disjoint(&removed))
+        && !(cpus.is_empty() && cpusets.partition(index).is_some())
+}
+
+/// Whether it has all its CPUs listed, and no partition above or below it.
+pub(super) fn may_become_partition(list: &List, index: usize) -> bool {
+    let (tree, cpusets, cpus) = (list.tree, &list.cpusets, list.cpusets.exclusive(index));
+    let mut relatives = tree.ancestors(index).filter(|&it| tree.entries[it].pod.is_some()).chain(tree.subtree(index));
+    cpus == list.target.exclusive(index)
+        && cpusets.cpus(index) == list.target.cpus(index)
+        && tree.ancestors(index).all(|above| cpus.is_subset(cpusets.exclusive(above)))
+        && relatives.all(|other| cpusets.partition(other).is_none())
+}

@@ -1,0 +1,139 @@
+//! The next write toward a change of a cpuset or a partition: the value itself, or one on the way to it.
+
+use numapod_cgroupv2::{File, Setting};
+use numapod_topology::CpuSet;
+
+use super::check::{Outcome, is_clear, is_valid_list, may_become_partition, try_write};
+use super::list::List;
+use crate::cpusets::{Counting, within};
+use crate::diff::Change;
+use crate::observed::{holds_cpus, or_unset};
+
+/// Which steps may be taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pass {
+    /// Only those that take a cgroup off CPUs.
+    Narrowing,
+    Files,
+    Calls,
+    /// A neighbour that cannot be moved holds up a placement for a few seconds, and no longer.
+    Overdue,
+}
+
+/// True if it added a write.
+pub(super) fn step(list: &mut List, change: &Change, pass: Pass) -> bool {
+    let index = change.index;
+    for setting in candidates(list, change) {
+        if matches!(&setting, Setting::Cpus(cpus) if is_cut_off_by_call(list, index, cpus)) {
+            continue;
+        }
+        let Some(mut outcome) = try_write(list, index, &setting) else { continue };
+        match &setting {
+            Setting::Cpus(cpus) => outcome.widens |= !within_own(list, index, cpus),
+            // The kernel refuses a partition on CPUs that a sibling has nothing else than.
+            Setting::ExclusiveCpus(cpus) if list.tree.entries[index].pod.is_some() => {
+                outcome.pins |= &(cpus - list.cpusets.exclusive(index));
+            }
+            _ => {}
+        }
+        let needs_call = outcome.widens && goes_through_systemd(list, change, &setting);
+        let counting = if needs_call { Counting::Reload } else { Counting::CallsInFlight };
+        if pass != Pass::Overdue && !is_clear(list, index, &outcome.pins, counting) {
+            continue;
+        }
+        return match pass {
+            Pass::Narrowing if outcome.widens => false,
+            _ if !outcome.quotas.is_empty() => pass != Pass::Calls && restore_quotas(list, outcome),
+            Pass::Calls | Pass::Overdue
+                if needs_call && (pass == Pass::Overdue || is_pod_acknowledged(list, index)) =>
+            {
+                !list.is_called(index) && {
+                    list.call_with(index, setting);
+                    true
+                }
+            }
+            _ if needs_call || pass == Pass::Calls => false,
+            _ => {
+                list.write(index, setting);
+                true
+            }
+        };
+    }
+    false
+}
+
+/// In the order in which they are tried. Each is nearer to the desired value than the present one.
+fn candidates(list: &List, change: &Change) -> Vec<Setting> {
+    let (index, online) = (change.index, list.tree.online());
+    match &change.setting {
+        Setting::Cpus(cpus) => {
+            let (has, wants) = (list.cpusets.allowed(index), list.target.allowed(index));
+            let off_others = &has - &(&list.desired.held - &wants);
+            let on_the_way = [off_others, &has | &wants, &has | &(&wants & &list.desired.node_pool)];
+            let on_the_way = on_the_way.into_iter().filter(|step| !step.is_empty() && *step != has && *step != wants);
+            let mut steps: Vec<CpuSet> = on_the_way.map(|step| or_unset(&step, online)).collect();
+            // Leaving others' CPUs is quick through the file, so it does not wait for a call that gains some too.
+            let leaves_first = !wants.is_subset(&has) && steps.first().is_some_and(|it| within_own(list, index, it));
+            steps.insert(usize::from(leaves_first), cpus.clone());
+            steps.into_iter().map(Setting::Cpus).collect()
+        }
+        Setting::ExclusiveCpus(wants) => {
+            let has = list.cpusets.exclusive(index);
+            let steps = [wants.clone(), has & wants, has | wants].into_iter();
+            let mut steps: Vec<_> =
+                steps.filter(|it| it != has && is_valid_list(list, index, it)).map(Setting::ExclusiveCpus).collect();
+            // A partition cannot be emptied, so one that keeps none of its CPUs ends for a moment.
+            if has.is_disjoint(wants) && list.cpusets.partition(index).is_some() {
+                steps.push(Setting::Partition(false));
+            }
+            steps
+        }
+        Setting::Partition(true) if !may_become_partition(list, index) => Vec::new(),
+        setting => vec![setting.clone()],
+    }
+}
+
+fn within_own(list: &List, index: usize, cpus: &CpuSet) -> bool {
+    within(cpus, list.tree.online()).is_subset(&list.cpusets.allowed(index))
+}
+
+/// A program that is about to start cannot wait for systemd.
+fn is_starting(list: &List, index: usize) -> bool {
+    list.tree.pod_of(index).is_some_and(|entry| entry.pod.containers.iter().any(|it| it.is_starting()))
+}
+
+/// Whether a call on its way leaves its pod none of these CPUs, so that a container would fall back on all the pod's.
+fn is_cut_off_by_call(list: &List, index: usize, cpus: &CpuSet) -> bool {
+    let entry = &list.tree.entries[index];
+    let called = entry.container.and(entry.parent).and_then(|pod| list.tree.cgroup(pod).unit.cpus_in_flight());
+    called.is_some_and(|called| !called.is_empty() && !cpus.is_empty() && called.is_disjoint(cpus))
+        && !is_starting(list, index)
+}
+
+fn goes_through_systemd(list: &List, change: &Change, setting: &Setting) -> bool {
+    let (Setting::Cpus(cpus), index) = (setting, change.index) else { return false };
+    let acknowledged = list.tree.cgroup(index).unit.acknowledged_cpus();
+    // A repair only brings back what was there.
+    list.tree.can_call(index)
+        && !is_starting(list, index)
+        && !change.is_drift
+        && !acknowledged.is_some_and(|value| holds_cpus(value, cpus, list.tree.online()) && !list.is_called(index))
+}
+
+/// A reload brings back all that systemd has at once, so it must have the earlier steps before it gets this one.
+fn is_pod_acknowledged(list: &List, index: usize) -> bool {
+    let below = list.tree.subtree(index).filter(|&other| other != index && list.tree.entries[index].pod.is_some());
+    below.chain(list.tree.ancestors(index)).all(|other| !list.is_called(other) && !list.needs_call(other))
+}
+
+fn restore_quotas(list: &mut List, outcome: Outcome) -> bool {
+    let may_write = |list: &List, index: usize| {
+        let changes = list.diff.of(index..index + 1).iter();
+        !list.is_called(index) && changes.filter(|it| it.setting.file() == File::CpuMax).all(|it| it.is_due)
+    };
+    let Some(&(index, quota)) = outcome.quotas.first().filter(|(index, _)| may_write(list, *index)) else {
+        return false;
+    };
+    list.write(index, Setting::CpuMax(quota));
+    true
+}

@@ -1,0 +1,75 @@
+use serde_json::json;
+
+use super::order;
+use crate::effect::Action;
+use crate::event::Event;
+use crate::fixture::*;
+use crate::observed::Tree;
+
+fn position(done: &[String], start: &str) -> usize {
+    done.iter().position(|line| line.starts_with(start)).unwrap_or_else(|| panic!("no {start} in {done:#?}"))
+}
+
+fn under_systemd(pods: impl IntoIterator<Item = numapod_podspec::PodFacts>) -> Fixture {
+    let mut node = Fixture::with(pods);
+    node.observe(Event::SystemdConnected(true));
+    node.settle();
+    node
+}
+
+#[test]
+fn neighbours_leave_before_a_container_is_pinned_and_its_quota_goes_last() {
+    let done = Fixture::with([single("db", "2"), single("web", "500m")]).write();
+    let steps = ["podweb cpuset.cpus", "poddb/app cpuset.cpus", "poddb/app cpu.max"].map(|it| position(&done, it));
+    assert!(steps.is_sorted(), "{done:#?}");
+}
+
+#[test]
+fn a_quota_is_back_before_its_container_moves_to_the_node_pool() {
+    let two = |app| facts("db", json!({"containers": [sized("app", app), sized("side", "1")]}));
+    let mut node = Fixture::with([two("2")]);
+    node.settle();
+    node.observe(Event::Pod(Box::new(two("1500m"))));
+    let done = node.write();
+    // The pod's cpuset bounds the container until it widens.
+    for quota in ["poddb cpu.max = 250000", "poddb/app cpu.max = 150000"] {
+        assert!(position(&done, quota) < position(&done, "poddb cpuset.cpus"), "{done:#?}");
+    }
+}
+
+#[test]
+fn a_cpuset_narrows_through_its_file_and_widens_through_systemd() {
+    let mut node = under_systemd([single("db", "2"), single("web", "500m")]);
+    node.observe(Event::Pod(Box::new(single("db", "3"))));
+    let done = node.write();
+    assert!(position(&done, "podweb cpuset.cpus") < position(&done, "podweb call"));
+    assert!(
+        done.iter().all(|line| !line.starts_with("poddb cpuset") && !line.starts_with("poddb/app cpuset")),
+        "{done:#?}"
+    );
+    node.settle();
+    assert_eq!(node.files[&container("db", "app")].cpus.len(), 3);
+}
+
+#[test]
+fn a_cpu_is_not_given_away_while_a_call_lists_it() {
+    let mut node = under_systemd([single("old", "7"), single("web", "500m")]);
+    node.observe(Event::PodCgroups("old".into(), Vec::new()));
+    node.files.retain(|id, _| id.pod_uid().is_none_or(|uid| &**uid != "old"));
+    assert!(node.write().contains(&"podweb call ".to_owned()));
+    node.run(single("new", "2"));
+    node.write();
+    assert_eq!(node.files[&container("new", "app")].cpus, set(""));
+    node.settle();
+    assert_eq!(node.files[&container("new", "app")].cpus.len(), 2);
+}
+
+#[test]
+fn a_held_pod_waits_for_its_own_writes_and_not_for_the_rest_of_the_nodes() {
+    let mut node = Fixture::with([single("db", "2"), single("a", "500m"), single("z", "500m")]);
+    let cycle = node.cycle();
+    let writes = order(&Tree::new(&node.observed), &cycle.desired, &cycle.diff, &["z".into()]);
+    let awaited = writes.iter().filter(|write| write.is_awaited && matches!(write.action, Action::File(_)));
+    assert_eq!(Vec::from_iter(awaited.filter_map(|write| write.cgroup.pod_uid().map(|uid| &**uid))), ["z"]);
+    assert!(writes.is_sorted_by_key(|write| !write.is_awaited));
+}

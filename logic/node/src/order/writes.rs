@@ -1,0 +1,105 @@
+//! Makes the list: first what a held container waits for, then the other files, and with none left the calls.
+
+use std::sync::Arc;
+
+use numapod_cgroupv2::{File, Setting};
+
+use super::limits::write_limits;
+use super::list::{List, is_cpuset};
+use super::steps::{Pass, step};
+use crate::desired::Desired;
+use crate::diff::{Change, Diff};
+use crate::effect::Write;
+use crate::observed::Tree;
+
+/// A CPU cannot be given away while a call lists it, so calls wait here, where they can still be changed.
+const MAX_CALLS_IN_FLIGHT: usize = 8;
+
+/// `awaited` names the pods that the runtime is holding.
+pub(crate) fn order(tree: &Tree, desired: &Desired, diff: &Diff, awaited: &[Arc<str>]) -> Vec<Write> {
+    let mut list = List::new(tree, desired, diff);
+    let by_pod = |a: &Change, b: &Change| tree.entries[a.index].pod == tree.entries[b.index].pod;
+    let is_awaited = |changes: &&[Change]| tree.pod_of(changes[0].index).is_some_and(|it| awaited.contains(it.uid));
+    let (first, others): (Vec<_>, Vec<_>) = diff.changes.chunk_by(by_pod).partition(is_awaited);
+
+    write_files(&mut list, &first, Pass::Files);
+    let has_to_wait = first.iter().flat_map(|it| *it).any(|it| it.is_due && is_cpuset(it) && !list.is_done(it));
+    let clears = has_to_wait || awaited.iter().any(|uid| is_placed(tree, desired, uid));
+    if !awaited.is_empty() {
+        let parents = diff.of(tree.parents());
+        while take_steps(&mut list, if clears { &others } else { std::slice::from_ref(&parents) }, Pass::Narrowing) {
+            write_files(&mut list, &first, Pass::Files);
+        }
+    }
+    list.writes.iter_mut().for_each(|write| write.is_awaited = true);
+
+    let all = [first, others].concat();
+    write_files(&mut list, &all, Pass::Files);
+    for change in diff.changes.iter().filter(|it| it.is_due && it.setting.file() == File::Record) {
+        if !list.is_done(change) {
+            list.repair(change.index, change.setting.clone());
+        }
+    }
+    if list.writes.is_empty() {
+        make_calls(&mut list);
+    }
+    list.writes
+}
+
+fn is_placed(tree: &Tree, desired: &Desired, uid: &Arc<str>) -> bool {
+    tree.pods.binary_search_by_key(&uid, |entry| entry.uid).is_ok_and(|pod| !desired.pods[pod].held.is_empty())
+}
+
+fn write_files(list: &mut List, pods: &[&[Change]], pass: Pass) {
+    // A pod's record names its CPUs before any of its containers is put on them.
+    for change in pods.iter().flat_map(|changes| *changes).filter(|change| change.is_due) {
+        let entry = &list.tree.entries[change.index];
+        let Setting::Record(Some(record)) = &change.setting else { continue };
+        let is_new = !record.given.is_empty() && !entry.cgroup.records(|it| it.given == record.given);
+        if entry.container.is_none() && is_new && !list.is_done(change) {
+            list.repair(change.index, change.setting.clone());
+        }
+    }
+    while take_steps(list, pods, pass) {}
+    pods.iter().for_each(|changes| write_limits(list, changes));
+}
+
+/// One step for each change that has a safe one. True if there was any.
+fn take_steps(list: &mut List, pods: &[&[Change]], pass: Pass) -> bool {
+    let mut has_moved = false;
+    for change in pods.iter().flat_map(|changes| *changes).filter(|change| change.is_due && is_cpuset(change)) {
+        if list.is_done(change) {
+            continue;
+        } else if change.is_placement {
+            has_moved |= step(list, change, pass);
+        } else {
+            // The kubelet's sets are on containers alone, so they depend on no other write.
+            list.repair(change.index, change.setting.clone());
+        }
+    }
+    has_moved
+}
+
+fn make_calls(list: &mut List) {
+    let (tree, desired, diff) = (list.tree, list.desired, list.diff);
+    let in_flight = tree.entries.iter().filter(|entry| entry.cgroup.unit.in_flight.is_some()).count();
+    let has_room = |list: &List| in_flight + list.planned_calls() < MAX_CALLS_IN_FLIGHT;
+    let widening = || diff.changes.iter().filter(|it| it.is_due && it.is_placement && is_cpuset(it));
+    // Placed pods and the QoS cgroups come first, as most depends on them.
+    let is_urgent = |index: usize| tree.entries[index].pod.is_none_or(|pod| !desired.pods[pod].held.is_empty());
+    for urgent in [true, false] {
+        for change in widening().filter(|change| is_urgent(change.index) == urgent) {
+            if has_room(list) {
+                step(list, change, Pass::Calls);
+            }
+        }
+        for index in (0..tree.entries.len()).filter(|&index| is_urgent(index) == urgent) {
+            if has_room(list) && !list.is_called(index) && list.needs_call(index) {
+                list.call(index);
+            }
+        }
+    }
+    if in_flight == 0 && list.writes.is_empty() {
+        widening().filter(|change| change.is_overdue).any(|change| step(list, change, Pass::Overdue));
+    }
+}

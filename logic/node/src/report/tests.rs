@@ -1,0 +1,67 @@
+use numapod_podspec::{ConditionReason, PlacedCondition, PodFacts};
+
+use super::{effects, snapshot};
+use crate::clock::Clock;
+use crate::effect::Effect;
+use crate::event::Event;
+use crate::fixture::*;
+use crate::settings::Mode;
+
+/// The condition that is sent in this cycle, if any.
+fn sent(node: &mut Fixture) -> Option<Option<PlacedCondition>> {
+    let (outcome, history) = (node.cycle().outcome, std::mem::take(&mut node.history));
+    let (claims, clock) = (node.claims.as_ref().unwrap(), Clock::at(node.now));
+    let (effects, history) =
+        effects(&node.observed, Default::default(), claims, &outcome, history, &node.settings, &clock);
+    node.history = history;
+    effects
+        .into_iter()
+        .find_map(|effect| if let Effect::SetCondition { condition, .. } = effect { Some(condition) } else { None })
+}
+
+fn state(condition: Option<Option<PlacedCondition>>) -> Option<(ConditionReason, bool)> {
+    condition.unwrap().map(|condition| (condition.reason, condition.is_true))
+}
+
+#[test]
+fn a_pod_is_placed_only_once_systemd_has_acknowledged_its_neighbours_too() {
+    let mut node = Fixture::with([single("db", "2"), single("web", "500m")]);
+    node.observe(Event::SystemdConnected(true));
+    while [BEST_EFFORT, BURSTABLE, pod("db"), container("db", "app")].iter().any(|id| {
+        node.write();
+        node.answer(id)
+    }) {}
+    assert_eq!(sent(&mut node), None);
+    node.settle();
+    assert_eq!(state(sent(&mut node)), Some((ConditionReason::Placed, true)));
+}
+
+#[test]
+fn a_gate_stays_open_through_any_resize_and_a_release() {
+    let gated = |cpu| PodFacts { gates_on_placed: true, ..single("db", cpu) };
+    let mut node = Fixture::with([gated("2")]);
+    node.settle();
+    let condition = sent(&mut node).unwrap();
+    for (cpu, reason) in [("9", ConditionReason::Short), ("2500m", ConditionReason::NotEligible)] {
+        node.observe(Event::Pod(Box::new(PodFacts { condition: condition.clone(), ..gated(cpu) })));
+        node.settle();
+        assert_eq!(state(sent(&mut node)), Some((reason, true)));
+    }
+    node.settings.mode = Mode::Release;
+    assert_eq!(state(sent(&mut node)), Some((ConditionReason::Released, true)));
+}
+
+#[test]
+fn a_pod_that_lost_its_cpus_says_so_in_its_condition_and_the_snapshot() {
+    let mut node = Fixture::with([single("db", "2")]);
+    node.settle();
+    sent(&mut node);
+    node.observe(Event::Pod(Box::new(single("db", "500m"))));
+    node.settle();
+    assert!(sent(&mut node).unwrap().unwrap().is_lost_cpus());
+    let outcome = node.cycle().outcome;
+    assert!(
+        snapshot(&node.observed, node.claims.as_ref(), &outcome, &node.history, &node.settings, node.now).pods[0]
+            .lost_cpus
+    );
+}
