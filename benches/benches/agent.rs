@@ -4,6 +4,8 @@
 //! work and its system calls, without the kernel's rendering of cgroup files and without systemd.
 //! Name `footprint`, `replies` or `writes` to run only that part.
 
+#[path = "agent/bare_loop.rs"]
+mod bare_loop;
 #[path = "agent/footprint.rs"]
 mod footprint;
 #[path = "capacity/objects.rs"]

@@ -1,12 +1,12 @@
 //! The time from an NRI call to its reply, beside 250 pods of which half are Guaranteed and pinned.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use numapod_benches::samples::Samples;
-use numapod_tests::scripted::Node;
+use numapod_tests::scripted::{Cgroup, Node};
 
-use crate::workload::{Kind, exactly, node_with, rest, run};
+use crate::workload::{Kind, exactly, name_of, node_with, pod, rest, run};
 
 const ROUNDS: usize = 60;
 const SYNCHRONIZATIONS: usize = 10;
@@ -42,6 +42,35 @@ fn churn(node: &mut Node, pause: Duration) -> Result<Vec<(&'static str, Duration
     Ok(node.runtime.replies.drain(..).map(|(kind, time)| (kind.as_str(), time)).collect())
 }
 
+/// Starts a container just as the agent begins to give a deleted pod's CPUs back to 250 others. Gives each reply's
+/// time, and how many of those pods were still to be written at the last reply.
+fn beside_queued_writes() -> Result<(Vec<Duration>, Vec<usize>)> {
+    let mut node = node_with((0..250).map(|_| Kind::Fractional))?;
+    let neighbours = Vec::from_iter((1..=250).map(|number| node.cgroup(&name_of(number)).clone()));
+    // With no placed pod left, the neighbours would get no cpuset at all.
+    run(&mut node, "cache", Kind::Pinned)?;
+    node.runtime.pause = Duration::ZERO;
+    let (mut times, mut queued) = (Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        run(&mut node, "db", Kind::Pinned)?;
+        node.admit(pod("web", Kind::Burstable));
+        rest(&mut node)?;
+        let narrow = neighbours[0].get("cpuset.cpus");
+        let is_narrow = |cgroup: &&Cgroup| cgroup.get("cpuset.cpus") == narrow;
+        node.delete("db");
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while neighbours.iter().step_by(25).all(|cgroup| is_narrow(&cgroup)) {
+            ensure!(Instant::now() < deadline, "the CPUs were not given back");
+        }
+        node.start("web", "app").map_err(|refusal| anyhow!(refusal))?;
+        queued.push(neighbours.iter().filter(is_narrow).count());
+        let start = node.runtime.replies.drain(..).rfind(|(kind, _)| kind.as_str() == "StartContainer");
+        times.extend(start.map(|(_, time)| time));
+        node.delete("web");
+    }
+    Ok((times, queued))
+}
+
 pub(crate) fn bench() -> Result<()> {
     let mut node = node_with((0..250).map(mix))?;
     println!("\ntargets: 2 ms at p99 for an event, 50 ms for Synchronize\n");
@@ -58,5 +87,9 @@ pub(crate) fn bench() -> Result<()> {
         node.synchronize()
     };
     row("Synchronize", (0..SYNCHRONIZATIONS).map(reconnect).collect());
+    let (times, mut queued) = beside_queued_writes()?;
+    row("StartContainer, while 250 other pods are being written", times);
+    queued.sort_unstable();
+    println!("\nAt the median reply, {} of those pods were still to be written.", queued[queued.len() / 2]);
     Ok(())
 }

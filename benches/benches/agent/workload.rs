@@ -29,7 +29,7 @@ pub(crate) fn exactly(cpu: &str) -> Value {
     json!({"requests": amounts, "limits": amounts})
 }
 
-fn pod(name: &str, kind: Kind) -> Value {
+pub(crate) fn pod(name: &str, kind: Kind) -> Value {
     let resources = |container| match (kind, container) {
         (Kind::Pinned | Kind::PinnedBurstable, "app") => exactly("1"),
         (Kind::Pinned, _) => exactly("500m"),
@@ -58,7 +58,12 @@ pub(crate) fn run(node: &mut Node, name: &str, kind: Kind) -> Result<usize> {
     proxy.and(logs).and(app).map(|cpus| cpus.len()).map_err(|refusal| anyhow!(refusal))
 }
 
-/// A node whose agent has placed these pods, told them so, and found nothing wrong.
+/// The name of a pod of [`node_with`], counted from 1.
+pub(crate) fn name_of(number: usize) -> String {
+    format!("service-7d9c5b6f4-{number:05}")
+}
+
+/// A node whose agent has placed these pods, set their conditions, and found nothing wrong.
 pub(crate) fn node_with(kinds: impl Iterator<Item = Kind>) -> Result<Node> {
     let machine =
         Setup { numa_nodes: 8, cores_per_node: 32, threads_per_core: 2, gib_per_node: 256, ..Setup::default() };
@@ -66,12 +71,12 @@ pub(crate) fn node_with(kinds: impl Iterator<Item = Kind>) -> Result<Node> {
     let (mut pods, mut pinned) = (0, Vec::new());
     for kind in kinds {
         pods += 1;
-        let name = format!("service-7d9c5b6f4-{pods:05}");
+        let name = name_of(pods);
         run(&mut node, &name, kind)?;
         pinned.extend((kind == Kind::Pinned).then_some(name));
     }
     node.start_agent();
-    node.until("every pinned pod is told", |node| {
+    node.until("every pinned pod has its condition", |node| {
         pinned.iter().try_for_each(|name| node.pod(name).message("numapod.io/Placed", "Placed").map(drop))
     });
     let audit = node.json(&["audit"])?;
