@@ -161,7 +161,6 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 #[test]
-#[ignore = "some crates still have circles"]
 fn no_files_of_a_crate_import_each_other_in_a_circle() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
     let files = files_under(root);

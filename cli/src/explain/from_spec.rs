@@ -27,6 +27,7 @@ pub(super) struct Summary {
     pub state: State,
     pub reason: String,
     pub pending_resize: Option<v1::PendingResize>,
+    pub lost_cpus: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -74,8 +75,9 @@ fn explain(pod: PodFacts, node: String, rules: &Rules) -> Explanation {
         since: resize.since.map(|since| since.to_string()).unwrap_or_default(),
         message: resize.message,
     });
+    let lost_cpus = !pod.finished && pod.has_lost_cpus();
     Explanation {
-        pod: Summary { namespace: pod.namespace, name: pod.name, node, state, reason, pending_resize },
+        pod: Summary { namespace: pod.namespace, name: pod.name, node, state, reason, pending_resize, lost_cpus },
         details,
     }
 }

@@ -55,20 +55,22 @@ struct FromAgent<'a> {
     mode: Word<Mode>,
     details: &'a [String],
     findings: Vec<Finding>,
+    unjudged: &'a [String],
 }
 
 pub(crate) fn run(args: Args) -> Result<Verdict> {
     let explanation = block_on(find(&args))?;
     let is_finding = match &explanation {
-        Explanation::Agent(v1::Explanation { pod, details, findings, mode }) => {
+        Explanation::Agent(v1::Explanation { pod, details, findings, mode, unjudged }) => {
             let pod = pod.as_ref().context("the agent's answer has no pod")?.try_into()?;
-            let answer = FromAgent { pod, mode: answers::mode(mode), details, findings: findings::read(findings) };
+            let answer =
+                FromAgent { pod, mode: answers::mode(mode), details, findings: findings::read(findings), unjudged };
             args.output.print(&explanation, || &answer)?;
-            !answer.findings.is_empty() || answer.pod.is_at_fault(&answer.mode)
+            !answer.findings.is_empty() || !unjudged.is_empty() || answer.pod.is_at_fault(&answer.mode)
         }
         Explanation::Cluster(answer) => {
             args.output.print(&explanation, || answer)?;
-            matches!(answer.pod.state, State::OnNode(state) if answers::is_owed_cpus(state))
+            answer.pod.lost_cpus || matches!(answer.pod.state, State::OnNode(state) if answers::is_owed_cpus(state))
         }
     };
     Ok(Verdict::finding_if(is_finding))
@@ -95,7 +97,7 @@ async fn find(args: &Args) -> Result<Explanation> {
 
 impl fmt::Display for FromAgent<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pod, mode, details, findings } = self;
+        let Self { pod, mode, details, findings, unjudged } = self;
         write_headline(f, &pod.name, &pod.state, &pod.reason)?;
         if !pod.cpus.is_empty() {
             let memory = if pod.bound_mems.is_empty() {
@@ -119,6 +121,7 @@ impl fmt::Display for FromAgent<'_> {
         }
         write!(f, "\n{containers}")?;
         write_details(f, details)?;
+        unjudged.iter().try_for_each(|what| writeln!(f, "\ncannot judge {}", printable(what)))?;
         if findings.is_empty() { Ok(()) } else { write!(f, "\n{}", findings::table(findings)) }
     }
 }

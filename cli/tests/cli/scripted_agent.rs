@@ -182,7 +182,13 @@ impl agent_server::Agent for Service {
         let pod = node.placements.pods.into_iter().find(|pod| pod.name == request.get_ref().name);
         let pod = Some(pod.ok_or_else(|| Status::not_found("the pod does not run on this node"))?);
         let v1::Status { findings, mode, .. } = node.status;
-        Ok(Response::new(v1::Explanation { pod, details: vec!["a detail".into()], findings, mode }))
+        Ok(Response::new(v1::Explanation {
+            pod,
+            details: vec!["a detail".into()],
+            findings,
+            mode,
+            unjudged: Vec::new(),
+        }))
     }
 }
 

@@ -8,7 +8,8 @@ use numapod_api::v1::{self, agent_server::Agent};
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
-use super::{adopted, messages, not_ready};
+use super::messages;
+use super::ready::{adopted, not_ready};
 use crate::handle::Handle;
 use crate::publish::trust::Trust;
 
@@ -25,6 +26,7 @@ impl Service {
 #[tonic::async_trait]
 impl Agent for Service {
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Answer<v1::Status> {
+        self.0.finish_checks().await;
         Ok(Response::new(messages::status(&self.0)))
     }
 
@@ -71,6 +73,7 @@ impl Agent for Service {
         let snapshot = adopted(&self.0)?;
         let pod = snapshot.pods.iter().find(|pod| pod.view.namespace == namespace && pod.view.name == name);
         let missing = || Status::not_found(format!("pod {namespace}/{name} does not run on node {}", self.0.node_name));
-        Ok(Response::new(messages::explanation(pod.ok_or_else(missing)?, &snapshot)))
+        let trust = Trust::of(&snapshot, &self.0);
+        Ok(Response::new(messages::explanation(pod.ok_or_else(missing)?, &snapshot, &trust)))
     }
 }

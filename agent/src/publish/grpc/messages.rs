@@ -9,8 +9,8 @@ use numapod_topology::{Machine, MemoryKind, NumaNode};
 
 use crate::handle::Handle;
 use crate::health::SourceStatus;
+use crate::publish::names::{pending_parts, policy_name};
 use crate::publish::trust::Trust;
-use crate::publish::{pending_parts, policy_name};
 
 pub(super) fn status(handle: &Handle) -> v1::Status {
     let snapshot = handle.snapshot();
@@ -151,13 +151,14 @@ fn unjudged(trust: &Trust) -> Vec<String> {
     trust.unjudged.iter().map(|&what| what.into()).collect()
 }
 
-pub(super) fn explanation(report: &PodReport, snapshot: &Snapshot) -> v1::Explanation {
+pub(super) fn explanation(report: &PodReport, snapshot: &Snapshot, trust: &Trust) -> v1::Explanation {
     let is_its = |finding: &&Finding| finding.namespace == report.view.namespace && finding.pod == report.view.name;
     v1::Explanation {
         pod: Some(pod(report)),
         details: [&*report.view.details, &report.view.warnings].concat(),
         findings: snapshot.findings.iter().filter(is_its).map(finding).collect(),
         mode: snapshot.mode.as_str().into(),
+        unjudged: unjudged(trust),
     }
 }
 

@@ -5,22 +5,20 @@ mod authority;
 mod merge;
 mod messages;
 mod pod_resources;
+mod ready;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
 use numapod_api::v1::agent_server::{self, AgentServer};
-use numapod_node::Snapshot;
 use numapod_podresources_proto::pod_resources_lister_server::{self, PodResourcesListerServer};
 use numapod_service::connections;
 use tokio::net::UnixListener;
 use tokio_stream::wrappers::UnixListenerStream;
-use tonic::Status;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -87,18 +85,4 @@ async fn report_health(reporter: &HealthReporter, handle: &Handle) {
         }
         tokio::time::sleep(HEALTH_INTERVAL).await;
     }
-}
-
-/// The latest snapshot, once it tells of the node's pods. Before that, an empty answer would be taken for the truth.
-fn adopted(handle: &Handle) -> Result<Arc<Snapshot>, Status> {
-    Some(handle.snapshot()).filter(|snapshot| snapshot.allocation.is_some()).ok_or_else(|| not_ready(handle))
-}
-
-fn not_ready(handle: &Handle) -> Status {
-    let problems = handle
-        .health
-        .sources()
-        .into_iter()
-        .filter_map(|source| Some(format!("; {}: {}", source.source.as_str(), source.problem?)));
-    Status::unavailable(format!("the agent is not ready{}", problems.collect::<String>()))
 }

@@ -11,7 +11,8 @@ use numapod_podresources_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{adopted, merge};
+use super::merge;
+use super::ready::adopted;
 use crate::handle::{Handle, KubeletAnswer};
 
 pub(super) struct Service(pub Handle);

@@ -1,7 +1,10 @@
 //! The services through their socket, as a client sees them.
 
+use std::sync::Arc;
+
 use futures::StreamExt;
 use numapod_api::v1::{self, agent_client::AgentClient};
+use numapod_node::Snapshot;
 use numapod_podresources_proto::pod_resources_lister_client::PodResourcesListerClient;
 use numapod_podresources_proto::{GetPodResourcesRequest, ListPodResourcesRequest};
 use tonic::Code;

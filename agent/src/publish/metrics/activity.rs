@@ -8,7 +8,7 @@ use numapod_node::{Counters, PreemptionCause, ResizeOutcome, Snapshot};
 
 use super::page::{Page, label};
 use crate::health::SourceStatus;
-use crate::publish::policy_name;
+use crate::publish::names::policy_name;
 
 /// Zeros are written where the label's values are known beforehand, so that `increase` sees the first event.
 pub(super) fn counters(page: &mut Page, counters: &Counters) -> fmt::Result {

@@ -7,7 +7,7 @@ use numapod_planner::{MemoryUsage, NodeUsage};
 use numapod_podspec::{Capacity, Resources, quantity};
 
 use super::page::{Page, label};
-use crate::publish::pending_parts;
+use crate::publish::names::pending_parts;
 
 /// The labels of kube-state-metrics.
 const CPU: [(&str, &str); 2] = [("resource", "cpu"), ("unit", "core")];

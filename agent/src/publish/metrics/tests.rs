@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use numapod_cgroupv2::{Options, Stats, Tree};
+use numapod_cgroupv2::{Stats, Tree};
 use numapod_node::{Finding, FindingKind, KubeletPolicy, Mode, PodReport};
 use numapod_podspec::PodState;
 
@@ -234,7 +234,7 @@ fn usage_is_read_from_the_cgroups_and_one_that_has_gone_has_no_series() {
     }
     let mut snapshot = snapshot();
     snapshot.pods.push(shared_pod(uid, &[&"d".repeat(64), &id]));
-    let usage = Usage::read(&Tree::open(mount.path(), Options::default()).unwrap(), &snapshot.pods);
+    let usage = Usage::read(&Tree::open(mount.path(), mount.path()).unwrap(), &snapshot.pods);
 
     let page = page_with(snapshot, &[], usage);
     assert_has(

@@ -13,8 +13,8 @@ fn without_the_api_server_nothing_gives_an_all_clear_until_it_is_back() {
 
     node.api.set_down(true);
     degraded(&mut node, "api", "");
-    for name in ["status", "audit"] {
-        let run = node.numapod(&[name]);
+    for args in [&["status"][..], &["audit"], &["explain", "default/db"]] {
+        let run = node.numapod(args);
         assert!(run.code == Some(1) && run.stdout.contains("cannot judge limits"), "{run:?}");
     }
     assert!(!no_drift(&node));
@@ -38,7 +38,6 @@ fn a_pod_whose_cpuset_cannot_be_written_is_not_shown_as_fine() {
 }
 
 #[test]
-#[ignore = "the node does not report lost CPUs yet"]
 fn a_pod_that_is_resized_to_a_fraction_is_named_as_having_lost_its_cpus() {
     let mut node = enforcing_node();
     node.run(&guaranteed("db", "2"));
