@@ -271,7 +271,8 @@ fn release_says_what_is_left_when_its_time_is_up() {
     let mut node = pinned_node();
     node.stop_agent();
     node.container("db", "app").refuse_writes("cpu.max");
-    let (code, output) = release(&mut node, |command| command.args(["--timeout", "8"]));
+    // The runtime says nothing here, and the first ten seconds go on waiting for it.
+    let (code, output) = release(&mut node, |command| command.args(["--timeout", "20"]));
     assert!(code == Some(1) && output.contains("default/db, container app: cpu.max"), "{output}");
 }
 
