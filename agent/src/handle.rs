@@ -41,7 +41,7 @@ impl Handle {
         self.snapshots.borrow().clone()
     }
 
-    /// Waits the few seconds that it takes to tell drift from a resize, so that an answer is no early all-clear.
+    /// Waits the few seconds that it takes to tell drift from a resize, so that an answer is no false all-clear.
     pub(crate) async fn finish_checks(&self) {
         let mut snapshots = self.snapshots.clone();
         let _in_time = tokio::time::timeout(CHECK_TIMEOUT, snapshots.wait_for(|snapshot| !snapshot.is_checking)).await;

@@ -69,7 +69,7 @@ impl ForeignWrite {
         lab.until("the file is repaired", |view| self.ensure_reads(view, &self.before))
     }
 
-    /// Waits until `numapod audit` exits 1, with a finding that names `db`, the file, the promise and what was found.
+    /// Waits until `numapod audit` exits 1, with a finding that names `db`, the file, and both values.
     pub(crate) fn await_reported(writes: &[Self], lab: &Lab) -> Result<()> {
         eventually("the audit reports each write", || {
             let (status, report) = lab.numapod("audit -o json")?;

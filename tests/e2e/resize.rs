@@ -100,7 +100,7 @@ fn half_done_resizes_can_be_replaced_or_undone() -> Result<()> {
         let (replaced, undone) = (by_way_of_six(4)?, by_way_of_six(4)?);
         let restored = undone.resize(lab, 3)?;
         for (before, after) in [(db, &replaced), (&replaced, &undone), (&undone, &restored)] {
-            ensure!((&before.app | &after.app).len() <= 6, "{before:?} and {after:?} are no subsets of one slice of 6");
+            ensure!((&before.app | &after.app).len() <= 6, "{before:?} and {after:?} are no subsets of one set of 6");
         }
         await_no_findings(lab)
     })

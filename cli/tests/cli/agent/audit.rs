@@ -122,7 +122,7 @@ fn repair_backs_off_and_says_so_when_another_writer_fights_it() {
         }
         holds(findings(node).iter().any(|finding| finding["kind"] == "contested"))
     });
-    node.until("the pod is told", |node| holds(!node.events("db", "RepairBackingOff").is_empty()));
+    node.until("the pod has an event", |node| holds(!node.events("db", "RepairBackingOff").is_empty()));
 }
 
 #[test]

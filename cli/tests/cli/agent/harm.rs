@@ -4,7 +4,7 @@ use super::*;
 
 #[track_caller]
 fn not_eligible(node: &mut Node, pod: &str) -> String {
-    node.until("the pod is told why", |node| Ok(node.pod(pod).message(PLACED, "NotEligible")?.to_owned()))
+    node.until("its condition says why", |node| Ok(node.pod(pod).message(PLACED, "NotEligible")?.to_owned()))
 }
 
 #[test]

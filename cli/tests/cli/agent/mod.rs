@@ -77,7 +77,7 @@ fn placed(node: &mut Node, pod: &str, count: usize) -> CpuSet {
     node.until("the pod is placed", |node| {
         let cpus = node.pod_set(pod, count)?;
         let message = node.pod(pod).message(PLACED, "Placed")?.to_owned();
-        ensure!(message.starts_with(&format!("CPUs {cpus} ")), "it runs on {cpus}, and is told: {message}");
+        ensure!(message.starts_with(&format!("CPUs {cpus} ")), "it runs on {cpus}, and its condition says: {message}");
         Ok(cpus)
     })
 }

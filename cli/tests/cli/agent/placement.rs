@@ -5,7 +5,7 @@ use numapod_podresources_proto::{ContainerDevices, ContainerResources, NumaNode,
 use super::*;
 
 #[test]
-fn a_primary_starts_on_its_slice_and_its_sidecars_on_the_pod_pool() {
+fn a_primary_starts_on_its_exclusive_cpus_and_its_sidecars_on_the_pod_pool() {
     let mut node = enforcing_node();
     run_neighbours(&mut node);
     let containers = [("app", "3"), ("proxy", "500m"), ("logs", "500m")];
@@ -73,7 +73,7 @@ fn a_required_pod_starts_only_once_there_is_room() {
     let mut node = enforcing_node();
     node.run(&guaranteed("large", "12"));
     node.admit(guaranteed("db", "4").asking("placement", "required").json());
-    node.until("the pod is told to wait", |node| node.pod("db").message(PLACED, "Waiting").map(drop));
+    node.until("the pod is Waiting", |node| node.pod("db").message(PLACED, "Waiting").map(drop));
     let refusal = node.start("db", "app").unwrap_err();
     assert!(refusal.contains("numapod.io/placement is required"), "{refusal}");
 
@@ -87,7 +87,7 @@ fn a_required_pod_that_is_not_eligible_is_refused_unless_it_is_static_or_the_mod
     let mut node = enforcing_node();
     let required = |name| guaranteed(name, "1500m").asking("placement", "required").json();
     node.admit(required("db"));
-    node.until("the pod is told why", |node| node.pod("db").message(PLACED, "NotEligible").map(drop));
+    node.until("its condition says why", |node| node.pod("db").message(PLACED, "NotEligible").map(drop));
     node.start("db", "app").unwrap_err();
 
     let mut from_file = required("etcd");

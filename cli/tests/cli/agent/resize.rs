@@ -9,13 +9,13 @@ fn db(budget: &str) -> Manifest {
     budgeted("db", budget, [Container::guaranteed("app", "2"), Container::guaranteed("proxy", "500m")])
 }
 
-/// Waits until the pod has `count` CPUs, of which `proxy` has all but `slice`, and the node pool has the rest.
+/// Waits until the pod has `count` CPUs, of which `proxy` has all but `exclusive`, and the node pool has the rest.
 #[track_caller]
-fn settled(node: &mut Node, count: usize, slice: &CpuSet) -> CpuSet {
+fn settled(node: &mut Node, count: usize, exclusive: &CpuSet) -> CpuSet {
     let cpus = placed(node, "db", count);
     node.until("both pools follow", |node| {
         let [app, proxy] = ["app", "proxy"].map(|name| node.cpus("db", name));
-        ensure!(&app == slice && proxy == &cpus - slice, "app has {app} and proxy {proxy}, of {cpus}");
+        ensure!(&app == exclusive && proxy == &cpus - exclusive, "app has {app} and proxy {proxy}, of {cpus}");
         for neighbour in ["fraction", "burstable", "best-effort"] {
             ensure!(node.cpus(neighbour, "app") == &set("0-15") - &cpus, "{neighbour} lacks CPUs");
         }
@@ -29,21 +29,21 @@ fn settled(node: &mut Node, count: usize, slice: &CpuSet) -> CpuSet {
 fn a_budget_grows_and_shrinks_its_pool_with_no_container_update_and_outlives_the_agent() {
     let mut node = enforcing_node();
     run_neighbours(&mut node);
-    let slice = node.run(&db("3"))["app"].clone();
-    let three = settled(&mut node, 3, &slice);
+    let exclusive = node.run(&db("3"))["app"].clone();
+    let three = settled(&mut node, 3, &exclusive);
 
     node.resize(&db("6"));
-    let six = settled(&mut node, 6, &slice);
+    let six = settled(&mut node, 6, &exclusive);
     assert!(three.is_subset(&six), "{three} to {six}");
     node.resize(&db("4"));
-    let four = settled(&mut node, 4, &slice);
+    let four = settled(&mut node, 4, &exclusive);
     assert!(four.is_subset(&six), "{six} to {four}");
     assert!(node.runtime.replies.iter().all(|&(kind, _)| kind != EventKind::UpdateContainer));
     until_metric(&mut node, "numapod_resizes_total", &[("outcome", "completed")], 2.0);
 
     node.start_agent();
     assert_eq!(findings(&node), [] as [Value; 0]);
-    assert_eq!(settled(&mut node, 4, &slice), four);
+    assert_eq!(settled(&mut node, 4, &exclusive), four);
     node.agent().metrics().unwrap().ensure("numapod_cgroup_writes_total", &[], 0.0).unwrap();
 }
 
@@ -51,14 +51,14 @@ fn a_budget_grows_and_shrinks_its_pool_with_no_container_update_and_outlives_the
 fn a_budget_changes_no_cpu_until_it_is_admitted_and_frees_none_until_it_is_applied() {
     let mut node = enforcing_node();
     run_neighbours(&mut node);
-    let slice = node.run(&db("5"))["app"].clone();
-    let five = settled(&mut node, 5, &slice);
+    let exclusive = node.run(&db("5"))["app"].clone();
+    let five = settled(&mut node, 5, &exclusive);
 
     node.request_resize(&db("7"));
     node.defer_resize("db");
     let deferred = [("resource", "cpu"), ("direction", "up"), ("reason", "deferred")];
     until_metric(&mut node, "numapod_node_pending", &deferred, 2.0);
-    assert_eq!(settled(&mut node, 5, &slice), five);
+    assert_eq!(settled(&mut node, 5, &exclusive), five);
 
     node.request_resize(&db("3"));
     node.admit_resize("db");
@@ -66,20 +66,20 @@ fn a_budget_changes_no_cpu_until_it_is_admitted_and_frees_none_until_it_is_appli
     until_metric(&mut node, "numapod_node_pending", &shrinking, 2.0);
     assert!(node.cpus("best-effort", "app").is_disjoint(&five));
     node.apply_resize("db");
-    assert!(settled(&mut node, 3, &slice).is_subset(&five));
+    assert!(settled(&mut node, 3, &exclusive).is_subset(&five));
 }
 
 #[test]
 fn a_budget_resized_while_the_agent_is_down_is_followed_when_it_is_back() {
     let mut node = enforcing_node();
     run_neighbours(&mut node);
-    let slice = node.run(&db("3"))["app"].clone();
-    let mut before = settled(&mut node, 3, &slice);
+    let exclusive = node.run(&db("3"))["app"].clone();
+    let mut before = settled(&mut node, 3, &exclusive);
     for count in [6, 4] {
         node.kill_agent();
         node.resize(&db(&count.to_string()));
         node.start_agent();
-        let after = settled(&mut node, count, &slice);
+        let after = settled(&mut node, count, &exclusive);
         assert!(before.is_subset(&after) || after.is_subset(&before), "{before} to {after}");
         before = after;
     }
@@ -109,7 +109,7 @@ fn a_container_grows_into_its_pool_within_an_unchanged_budget() {
     let two = node.run(&pod("2"))["app"].clone();
     let cpus = placed(&mut node, "db", 5);
     node.resize(&pod("4"));
-    node.until("the slice has grown", |node| {
+    node.until("the container has grown", |node| {
         let [app, proxy] = ["app", "proxy"].map(|name| node.cpus("db", name));
         ensure!(app.len() == 4 && two.is_subset(&app) && proxy == &cpus - &app, "{app} and {proxy}");
         Ok(())
@@ -131,7 +131,7 @@ fn a_shrink_below_anonymous_memory_lowers_no_limit_and_shows_as_blocked() {
     }
     node.request_resize(&pod("512Mi"));
     node.admit_resize("db");
-    let message = node.until("the pod is told", |node| {
+    let message = node.until("the pod has its condition", |node| {
         node.events("db", "ResizeBlocked").pop().ok_or_else(|| anyhow::anyhow!("no event"))
     });
     assert!(message.contains("container large uses 800Mi") && message.contains("512Mi"), "{message}");

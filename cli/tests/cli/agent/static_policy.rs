@@ -1,4 +1,4 @@
-//! The kubelet places, and PodResources is the promise.
+//! The kubelet places, and PodResources gives the desired cpusets.
 
 use numapod_podresources_proto::{ContainerResources, PodResources};
 

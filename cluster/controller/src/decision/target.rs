@@ -13,7 +13,7 @@ use crate::selected_pod::Part;
 const ONE_CPU: u64 = 1000;
 const MEBIBYTE: u64 = 1 << 20;
 
-/// What decides whether each container runs on a slice, the pod pool or the node pool.
+/// What decides whether each container runs on exclusive CPUs, the pod pool or the node pool.
 #[derive(PartialEq)]
 struct Roles {
     exclusive: Vec<String>,
@@ -112,7 +112,7 @@ impl PodEvaluation<'_> {
         Roles { exclusive, has_whole_budget: demand.budget.is_some() }
     }
 
-    /// Whether the part's CPU request decides the size of a slice or of the pod set.
+    /// Whether the part's CPU request decides a container's exclusive CPUs or the pod set.
     fn is_pinned(&self, roles: &Roles) -> bool {
         let facts = &self.pod.facts;
         let Part::Container(index) = self.part else { return roles.has_whole_budget };

@@ -50,7 +50,7 @@ pub(crate) struct Diff {
     pub effects: Vec<Effect>,
     /// A limit looks wrong, and such a read is on its way.
     pub is_checking: bool,
-    /// Whether systemd may be told anything, which it may not under `mode: audit`.
+    /// Whether systemd may be called, which it may not under `mode: audit`.
     pub may_call: bool,
     /// The cgroups whose effective set is not what their file says.
     pub overridden: Vec<usize>,
@@ -64,7 +64,7 @@ pub(crate) struct Change {
     /// numapod may write it, and whether it may now.
     pub is_ours: bool,
     pub is_due: bool,
-    /// It is part of a placement, or undoes one. Such a value is recorded, and systemd is told of it.
+    /// It is part of a placement, or undoes one. Such a value is recorded, and set in systemd too.
     pub is_placement: bool,
     pub is_drift: bool,
     /// It has stood for so long that it is a finding.

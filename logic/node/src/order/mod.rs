@@ -4,7 +4,7 @@
 //! effective cpusets, and a step that passes is taken. That goes on until none passes.
 //!
 //! A file write is quick, but systemd undoes it when it applies the unit. So a cpuset narrows through its file first
-//! and systemd is told afterwards, while it widens through systemd alone. Calls are made once no file is left to write.
+//! and systemd is called afterwards, while it widens through systemd alone. Calls are made once no file is left to write.
 
 mod check;
 mod limits;
