@@ -20,8 +20,8 @@ pub(super) fn check(states: &States, machine: &Machine) -> Check {
     }
 }
 
-/// Release 0.1.0 kept no records. It confines the BestEffort cgroup before it pins anything, and the Burstable one to
-/// the same CPUs unless a Burstable pod is pinned.
+/// Release 0.1.0 kept no records. It confines the BestEffort cgroup before it pins anything. Others do that too, but put
+/// no pod of another class on those CPUs alone, or beside them.
 fn sign_of_numapod(states: &States, machine: &Machine) -> Option<String> {
     // The cgroup of a pod that has ended keeps its record until it is removed.
     let is_live = |id: &CgroupId, state: &CgroupState| state.populated || id.pod_uid().is_none();
@@ -31,8 +31,8 @@ fn sign_of_numapod(states: &States, machine: &Machine) -> Option<String> {
     let confining = |cpus: &&CpuSet| !cpus.is_empty() && !machine.online().is_subset(cpus);
     let of_class = |class| states.iter().find(|(id, _)| *id == CgroupId::Qos(class)).map(|(_, state)| &state.cpus);
     let pool = of_class(QosClass::BestEffort).filter(confining)?;
-    let mut pods = states.iter().filter(|(id, _)| matches!(id, CgroupId::Pod(_))).map(|(_, state)| &state.cpus);
-    let is_numapods =
-        of_class(QosClass::Burstable) == Some(pool) || pods.any(|cpus| confining(&cpus) && cpus.is_disjoint(pool));
+    let pods = states.iter().filter(|(id, state)| id.pod_uid().is_some() && state.class != Some(QosClass::BestEffort));
+    let mut sets = pods.map(|(_, state)| &state.cpus).filter(confining);
+    let is_numapods = sets.any(|cpus| cpus == pool || cpus.is_disjoint(pool));
     is_numapods.then(|| format!("BestEffort pods are kept on CPUs {pool}"))
 }

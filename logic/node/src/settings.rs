@@ -70,3 +70,9 @@ pub struct Settings {
     /// The UID of the pod that the agent runs in, if it runs in one.
     pub own_pod: Option<String>,
 }
+
+impl Settings {
+    pub(crate) fn is_own_pod(&self, uid: &str) -> bool {
+        self.own_pod.as_deref() == Some(uid)
+    }
+}

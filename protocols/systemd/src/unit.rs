@@ -32,10 +32,12 @@ pub async fn set_unit(
     }
 
     let files = found(tree.unit_files(id))?;
-    // Even a moment under a lower memory limit can be an OOM kill, so that reset must not happen at all.
+    // Even a moment under a lower memory limit can be an OOM kill, so near that limit the reset must not happen at all.
+    let is_near = |limit: u64| tree.memory(id).ok().flatten().is_none_or(|usage| usage.current > limit / 4 * 3);
     let memory_max = files.text("memory.max").map(properties::limit_in);
     if let (Some(in_file), Some(Value::Number(in_unit))) = (memory_max, Value::of(&before, "MemoryMax"))
         && in_unit < in_file
+        && is_near(in_unit)
     {
         changes.push(("MemoryMax", Value::Number(in_file)));
     }

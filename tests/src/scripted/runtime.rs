@@ -17,6 +17,8 @@ pub struct Runtime {
     pub deadline: Duration,
     /// The runtime's own work before each event. It starts as none.
     pub pause: Duration,
+    /// False leaves what the OCI spec has in `unified` out of events, as containerd does up to 2.1.
+    pub passes_unified: bool,
     /// How long each event's reply took.
     pub replies: Vec<(EventKind, Duration)>,
     peer: Option<Peer>,
@@ -31,6 +33,7 @@ impl Runtime {
         Self {
             deadline: PATIENCE,
             pause: Duration::ZERO,
+            passes_unified: true,
             replies: Vec::new(),
             peer: None,
             listener: None,
@@ -70,7 +73,10 @@ impl Runtime {
     /// An error is the plugin's refusal.
     pub(super) fn send(&mut self, kind: EventKind, pod: &Pod, container: Option<&Container>) -> Result<(), String> {
         let Some(peer) = &mut self.peer else { return Ok(()) };
-        let event = Event { kind, pod: pod.clone(), container: container.cloned() };
+        let mut event = Event { kind, pod: pod.clone(), container: container.cloned() };
+        if let Some(container) = event.container.as_mut().filter(|_| !self.passes_unified) {
+            (container.resources.oom_group, container.resources.swap_max_bytes) = (None, None);
+        }
         std::thread::sleep(self.pause);
         let started = Instant::now();
         let reply = self.tokio.block_on(async { tokio::time::timeout(self.deadline, peer.send(&event)).await });

@@ -155,3 +155,17 @@ fn a_new_agent_takes_its_own_pod_off_exclusive_cpus_before_it_has_the_list_of_po
     node.api.set_down(false);
     node.until("it is not starved", |node| holds(node.cgroup("agent").get("cpu.weight") == "100"));
 }
+
+#[test]
+fn where_nri_leaves_out_the_group_kill_and_swap_they_are_kept_as_they_were_at_the_start() {
+    let mut node = enforcing_node();
+    node.runtime.passes_unified = false;
+    node.adjust("db", "app", |container| container.resources.swap_max_bytes = Some(Some(1 << 20)));
+    node.run(&guaranteed("db", "2"));
+    placed(&mut node, "db", 2);
+    let app = node.container("db", "app");
+    app.set("memory.oom.group", "0");
+    app.set("memory.swap.max", "max");
+    let files = || ["memory.oom.group", "memory.swap.max"].map(|file| app.get(file));
+    node.until("both are back", |_| holds(files() == ["1", "1048576"]));
+}

@@ -91,16 +91,11 @@ fn found(pod: &Pod, online: &CpuSet) -> Option<(Demand, Found)> {
                 found.exclusive.insert(name.clone(), cpus);
                 found.given.insert(name.clone(), given);
             }
-            None if is_long_running(pod, container) => found.pool |= &cpus,
+            None if pod.is_long_running(container) => found.pool |= &cpus,
             None => {}
         }
     }
     Some((demand, found))
-}
-
-fn is_long_running(pod: &Pod, container: &Container) -> bool {
-    let listed = pod.facts().zip(container.index).and_then(|(facts, index)| facts.containers.get(index));
-    listed.is_some_and(|listed| listed.kind.is_long_running())
 }
 
 /// Under the static policy the allocator only keeps the books of what the kubelet placed.

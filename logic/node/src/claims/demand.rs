@@ -7,7 +7,7 @@ use numapod_podspec::Qos;
 use numapod_topology::CpuSet;
 
 use crate::clock::Clock;
-use crate::observed::{Observed, Pod, is_unset};
+use crate::observed::{Container, Observed, Pod, is_unset};
 
 /// How long a pod's placement waits for PodResources to say where its devices and memory are.
 const ASSIGNMENT_WAIT: SignedDuration = SignedDuration::from_secs(10);
@@ -49,8 +49,7 @@ pub(crate) fn awaits_assignment(pod: &Pod, observed: &Observed, clock: &Clock) -
 /// Why a pod must be left alone although its spec asks for exclusive CPUs.
 pub(super) fn obstacle(pod: &Pod, is_placed: bool, online: &CpuSet, clock: &Clock) -> Option<String> {
     let own = pod.cgroup.as_ref()?;
-    let has_found_one =
-        own.records(|record| record.found_container) || pod.containers.iter().any(|it| it.index.is_some());
+    let has_found_one = own.records(|record| record.found_container) || pod.containers.iter().any(Container::is_found);
     let missing = || pod.missing_cgroup(clock).filter(|_| !has_found_one);
     foreign_cpuset(pod, is_placed, online).or_else(missing).or_else(|| misleading_mirror(pod).filter(|_| !is_placed))
 }

@@ -66,7 +66,7 @@ fn divide(tree: &Tree, claims: &Claims, settings: &Settings) -> Desired {
     let pod = |entry: &PodEntry| {
         let held = claims.in_force(entry.uid, entry.pod).map(Claim::held).unwrap_or_default();
         let is_excluded = entry.pod.facts().is_none_or(|facts| settings.rules.namespaces.excludes(&facts.namespace));
-        let is_own = settings.own_pod.as_deref() == Some(&**entry.uid);
+        let is_own = settings.is_own_pod(entry.uid);
         let is_chosen = !held.is_empty() || is_own || (settings.repair == Repair::All && !is_excluded);
         PodValues { held, is_repaired: is_chosen && settings.mode == Mode::Enforce }
     };
@@ -94,12 +94,23 @@ pub(crate) fn partition_obstacle(observed: &Observed, claims: &Claims) -> Option
 fn confine(desired: &mut Desired, tree: &Tree, index: usize, own: &CpuSet) {
     let online = tree.online();
     let foreign = tree.cgroup(index).foreign_cpuset(online);
-    let is_clear = within(&foreign, online).is_subset(&desired.node_pool);
+    let open = &desired.node_pool | &(&foreign_isolated_cpus(tree, index) - &desired.held);
+    let is_clear = within(&foreign, online).is_subset(&open);
     if is_clear && (foreign.is_empty() || own.is_empty()) {
         return;
     }
-    let cpus = &within(&foreign, &desired.node_pool) | own;
+    let cpus = &within(&foreign, &open) | own;
     desired.edit(index).cpus = Some(if is_unset(&cpus, online) { CpuSet::new() } else { cpus });
+}
+
+/// The `isolcpus` CPUs that others have pinned this cgroup to, or one below it. They are in no pool, and must stay.
+fn foreign_isolated_cpus(tree: &Tree, index: usize) -> CpuSet {
+    let isolated = tree.observed.machine.isolated();
+    if isolated.is_empty() {
+        return CpuSet::new();
+    }
+    let sets = tree.subtree(index).map(|below| tree.cgroup(below).foreign_cpuset(tree.online()));
+    &sets.fold(CpuSet::new(), |all, cpus| &all | &cpus) & isolated
 }
 
 /// Its cgroup is about to go, and only a partition on it could still matter.

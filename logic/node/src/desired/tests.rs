@@ -1,7 +1,9 @@
 use numapod_cgroupv2::Setting;
+use numapod_topology::Machine;
 use serde_json::json;
 
 use super::Quota;
+use crate::event::Event;
 use crate::fixture::*;
 use crate::settings::Mode;
 
@@ -51,4 +53,15 @@ fn the_pods_quota_stays_until_its_status_has_the_limit() {
         .map(|limit| Fixture::with([pod_with(limit)]).cycle())
         .map(|it| it.desired.of(it.index(&pod("db"))).quota);
     assert_eq!(quotas, [Quota::Limit, Quota::Lifted]);
+}
+
+#[test]
+fn anothers_pin_on_isolated_cpus_stays_in_force() {
+    let mut node = Fixture::with([single("dpdk", "500m"), single("web", "500m")]);
+    let machine = Machine::clone(&node.observed.machine).with_isolated(set("6-7"));
+    node.observe(Event::Machine(machine.into()));
+    node.set(&container("dpdk", "app"), Setting::Cpus(set("7")));
+    node.settle();
+    let ids = [container("dpdk", "app"), pod("dpdk"), pod("web")];
+    assert_eq!(ids.map(|id| node.files[&id].cpus.to_string()), ["7", "0-5,7", "0-5"]);
 }

@@ -16,7 +16,7 @@ use crate::claims::Placer;
 use crate::cpusets::Cpusets;
 use crate::desired::Quota;
 use crate::history::{CgroupHistory, Difference};
-use crate::observed::{PodEntry, Tree};
+use crate::observed::{Container, PodEntry, Tree};
 use crate::settings::Mode;
 use crate::snapshot::{Finding, FindingKind};
 
@@ -104,6 +104,12 @@ pub(super) fn of_pod(inputs: Inputs, pod: usize, findings: &mut Vec<Finding>) {
             let detail = "its placement is required, but the runtime did not wait for numapod, as happens without NRI; \
                 restart the container if its program pins threads as it starts";
             report(FindingKind::StartedUnpinned, File::Cpus, "set before the start", "set after it", detail);
+        }
+        let is_unknown = |it: &Container| it.is_found() && tree.observed.conversion.oom_group(it).is_none();
+        if tree.observed.systemd.is_some() && !held.is_empty() && tree.entries[index].container.is_some_and(is_unknown)
+        {
+            let detail = "systemd may have turned the group kill off, and nothing tells whether it was asked for";
+            report(FindingKind::Unverified, File::OomGroup, "what the runtime was asked for", "0", detail);
         }
         if cgroup.records(|record| record.quota) && values.quota == Quota::Limit && values.limit.is_none() {
             let detail = "numapod may have lifted this quota, and needs the API server to learn the pod's limit";

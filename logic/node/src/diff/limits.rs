@@ -41,7 +41,8 @@ pub(super) fn compare_limits(inputs: Inputs, entry: &PodEntry, index: usize, unm
         return;
     }
     let is_repaired = tree.entries[index].pod.is_some_and(|pod| desired.pods[pod].is_repaired);
-    if let Some(is_on) = container.and_then(|it| it.resources.oom_group).filter(|&is_on| is_on != state.oom_group) {
+    let oom_group = container.and_then(|it| tree.observed.conversion.oom_group(it));
+    if let Some(is_on) = oom_group.filter(|&is_on| is_on != state.oom_group) {
         // A call of numapod's may have reset it, also on a pod that has lost its CPUs since.
         let was_placed = cgroup.record.is_some() || pod.facts().is_some_and(|facts| facts.has_lost_cpus());
         let is_ours = is_repaired || (may_write && was_placed);
@@ -57,7 +58,7 @@ pub(super) fn compare_limits(inputs: Inputs, entry: &PodEntry, index: usize, unm
         sizes: spec.into_iter().flat_map(|spec| spec.limits_of(container.and_then(|it| it.index))),
         runtime: container.map(|it| &it.resources).filter(|it| it.cpu_shares.is_some() && pod.spec.is_some()),
     };
-    let is_own = container.is_none() && settings.own_pod.as_deref() == Some(&**entry.uid);
+    let is_own = container.is_none() && settings.is_own_pod(entry.uid);
     if is_own && settings.mode == Mode::Enforce && state.cpu_weight < OWN_WEIGHT {
         unmet.push(Unmet { setting: Setting::CpuWeight(OWN_WEIGHT), basis: Basis::Placement, is_ours: true });
     }

@@ -6,6 +6,7 @@ use numapod_cgroupv2::{File, Record, Setting};
 use super::change::{Basis, Inputs, Unmet};
 use crate::claims::Placer;
 use crate::desired::Quota;
+use crate::observed::Container;
 use crate::settings::Mode;
 
 /// `unmet` is what the cgroup's other files lack.
@@ -27,7 +28,10 @@ pub(super) fn compare_record(inputs: Inputs, index: usize, unmet: &mut Vec<Unmet
 fn started_unpinned(Inputs { tree, placer, .. }: Inputs, index: usize) -> bool {
     let Some((container, entry)) = tree.entries[index].container.zip(tree.pod_of(index)) else { return false };
     let is_required = entry.pod.spec.as_ref().is_some_and(|spec| spec.intent.required && spec.intent.demand.is_some());
-    let is_new = container.started && !container.cgroup.had_record && container.cgroup.state.populated;
+    // An init container may rightly be left on every CPU.
+    let is_long_running = entry.pod.is_long_running(container);
+    let is_new =
+        is_long_running && container.started && !container.cgroup.had_record && container.cgroup.state.populated;
     placer == Placer::Numapod && is_required && (is_new || container.cgroup.records(|record| record.started_unpinned))
 }
 
@@ -38,7 +42,7 @@ fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinne
     let mut record = cgroup.record.clone().unwrap_or_else(|| Box::new(cgroup.blank_record()));
     (record.given, record.started_unpinned) = (values.given.clone(), started_unpinned);
     let pod = tree.pod_of(index).filter(|entry| entry.own() == index).map(|entry| entry.pod);
-    record.found_container |= pod.is_some_and(|pod| pod.containers.iter().any(|it| it.index.is_some()));
+    record.found_container |= pod.is_some_and(|pod| pod.containers.iter().any(Container::is_found));
 
     let is_met = |file| unmet.iter().all(|it| it.setting.file() != file);
     // The group kill is put right while the record still says that numapod may have reset it.
@@ -55,6 +59,9 @@ fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinne
     record.mems &= !(is_acknowledged && is_met(File::Mems) && values.mems.as_ref() == Some(&record.mems_before));
     let is_settled = tree.pod_of(index).is_some_and(|entry| entry.pod.is_size_settled(clock));
     let is_quota_back = values.quota == Quota::Limit && values.limit.is_some() && is_met(File::CpuMax);
+    // A record that was inferred has no quota to fall back on yet.
+    record.quota_before_us =
+        record.quota_before_us.or(values.limit.and_then(|it| it.quota_us).filter(|_| record.quota));
     // A release does not wait for a resize, which may be stuck.
     if is_acknowledged && is_quota_back && (is_settled || inputs.settings.mode == Mode::Release) {
         (record.quota, record.quota_before_us) = (false, None);

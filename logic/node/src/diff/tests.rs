@@ -76,3 +76,22 @@ fn a_writer_that_persists_is_contested_but_reloads_are_not() {
     node.set(&container("db", "app"), Setting::Cpus(set("0-7")));
     assert!(kinds(&mut node).contains(&FindingKind::Contested));
 }
+
+#[test]
+fn where_the_runtime_does_not_say_the_group_kill_goes_by_other_containers_or_is_unverified() {
+    let unheard = |has_neighbour_it: bool| {
+        let mut node = Fixture::stopped();
+        node.observe(Event::SystemdConnected(false));
+        for (name, cpu, is_on) in [("db", "2", false), ("web", "500m", has_neighbour_it)] {
+            node.run(single(name, cpu));
+            node.set(&container(name, "app"), Setting::OomGroup(is_on));
+            let app = &mut node.observed.pods.get_mut(name).unwrap().containers[0];
+            (app.resources.oom_group, app.cgroup.had_oom_group) = (None, is_on);
+        }
+        node.observed.conversion = Default::default();
+        node.start();
+        (Vec::from_iter(node.write().into_iter().filter(|line| line.contains("oom"))), kinds(&mut node))
+    };
+    assert_eq!(unheard(true), (vec!["poddb/app memory.oom.group = 1".to_owned()], Vec::new()));
+    assert_eq!(unheard(false), (Vec::new(), vec![FindingKind::Unverified]));
+}

@@ -56,6 +56,8 @@ pub(super) fn difference(inputs: Inputs, index: usize, unmet: &Unmet, happenings
         (Basis::Runtime, _) => !pod.is_some_and(|pod| pod.is_being_updated(clock)),
         // The kubelet puts its quota back at each resize, and the agent's own weight is not the kubelet's.
         (_, File::CpuMax | File::CpuWeight) => false,
+        // systemd applies a new pod's unit once more for the kubelet, and may do so before it has numapod's values.
+        _ if tree.observed.systemd.is_some() && pod.is_some_and(|pod| !pod.has_started()) => false,
         _ => is_changed && !is_updates_doing,
     };
     let (desired, found) = (unmet.setting.clone(), cgroup.state.get(file));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use numapod_cgroupv2::{CgroupId, CgroupState, File, QosClass, Setting};
-use numapod_podspec::{PodFacts, Rules};
+use numapod_podspec::PodFacts;
 
 use super::cgroup::{Cgroup, Happening};
 use super::infer::infer_records;
@@ -25,7 +25,7 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
             observed.fit_machine(true);
         }
         Event::NodeResources(resources) => observed.resources = Some(resources),
-        Event::Pod(facts) => observe_pod(observed, *facts, rules, now),
+        Event::Pod(facts) => observe_pod(observed, *facts, settings, now),
         Event::PodDeleted(uid) => mark_deleted(observed, |other| other == uid),
         Event::PodsListed(uids) => {
             let uids: HashSet<String> = uids.into_iter().collect();
@@ -37,9 +37,10 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
         Event::SystemdConnected(is_up) => observed.systemd = Some(is_up),
         Event::Kubelet(report) => observe_kubelet(observed, &report, now),
         Event::Container(container) => {
+            let is_own = settings.is_own_pod(&container.pod_uid);
             if let Some(pod) = observed.pods.get_mut(&container.pod_uid) {
                 pod.set_container(container, rules, now);
-                observed.conversion.learn(pod);
+                observed.conversion.learn(pod, is_own);
             }
         }
         Event::Scanned(found) => {
@@ -47,7 +48,7 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
             observed.pods.retain(|_, pod| exists(pod));
             observed.scanned = true;
         }
-        Event::PodCgroups(uid, cgroups) => observe_pod_cgroups(observed, uid, cgroups, rules, now),
+        Event::PodCgroups(uid, cgroups) => observe_pod_cgroups(observed, uid, cgroups, settings, now),
         Event::ParentCgroup(id, state) => observe_parent(observed, id, *state, now),
         Event::Wrote(write, outcome) => observe_write(observed, *write, outcome, now),
         Event::Answered(id, answer) => {
@@ -79,7 +80,7 @@ fn exists(pod: &Pod) -> bool {
     pod.cgroup.is_some() || (pod.spec.is_some() && !pod.deleted)
 }
 
-fn observe_pod(observed: &mut Observed, mut facts: PodFacts, rules: &Rules, now: Timestamp) {
+fn observe_pod(observed: &mut Observed, mut facts: PodFacts, settings: &Settings, now: Timestamp) {
     let pod = observed.pods.entry(Arc::from(facts.cgroup_uid.as_str())).or_default();
     if let Some(before) = pod.facts() {
         // Anyone can make a mirror pod that points at another pod's cgroup.
@@ -92,8 +93,9 @@ fn observe_pod(observed: &mut Observed, mut facts: PodFacts, rules: &Rules, now:
         }
     }
     pod.resizes.follow(pod.spec.as_ref().map(|spec| &spec.facts), &facts, now, &mut observed.counters);
-    pod.set_facts(facts, rules, now);
-    observed.conversion.learn(pod);
+    let is_own = settings.is_own_pod(&facts.cgroup_uid);
+    pod.set_facts(facts, &settings.rules, now);
+    observed.conversion.learn(pod, is_own);
 }
 
 fn mark_deleted(observed: &mut Observed, is_gone: impl Fn(&str) -> bool) {
@@ -110,13 +112,13 @@ fn observe_pod_cgroups(
     observed: &mut Observed,
     uid: Arc<str>,
     cgroups: Vec<(CgroupId, CgroupState)>,
-    rules: &Rules,
+    settings: &Settings,
     now: Timestamp,
 ) {
     let pod = observed.pods.entry(uid.clone()).or_default();
     pod.set_cgroups(cgroups, now, &mut observed.activity);
-    pod.join(rules, now);
-    observed.conversion.learn(pod);
+    pod.join(&settings.rules, now);
+    observed.conversion.learn(pod, settings.is_own_pod(&uid));
     if let Some(own) = pod.cgroup.as_mut().filter(|_| observed.is_complete) {
         own.note_foreign_cpuset(observed.machine.online());
     }

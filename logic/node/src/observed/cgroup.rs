@@ -16,6 +16,8 @@ pub(crate) struct Cgroup {
     pub record: Option<Box<Record>>,
     pub is_record_stored: bool,
     pub had_record: bool,
+    pub was_populated: bool,
+    pub had_oom_group: bool,
     pub unit: Unit,
     /// The hugetlb limits that were ever set. A runtime may leave them alone, as containerd does by default.
     pub limited_hugetlb: Vec<Hugetlb>,
@@ -66,6 +68,8 @@ impl Cgroup {
             id,
             is_record_stored: true,
             had_record: record.is_some(),
+            was_populated: state.populated,
+            had_oom_group: state.oom_group,
             record,
             unit,
             limited_hugetlb: limited_hugetlb(&state, &[]),
@@ -96,6 +100,8 @@ impl Cgroup {
             let happening = if is_own { Happening::Applied(file) } else { Happening::Changed(file) };
             log.entry(self.id.clone()).or_default().push(happening);
         }
+        self.was_populated |= state.populated;
+        self.had_oom_group |= state.oom_group;
         self.limited_hugetlb = limited_hugetlb(&state, &self.limited_hugetlb);
         self.state = state;
     }

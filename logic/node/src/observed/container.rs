@@ -16,6 +16,8 @@ pub(crate) struct Container {
     pub started: bool,
     /// It had no quota when it was about to start, before numapod could have lifted one.
     pub began_without_quota: bool,
+    /// `memory.oom.group` and `memory.swap.max` as the runtime had just written them.
+    pub at_start: Option<(bool, Option<Option<u64>>)>,
     /// Unknown until the runtime has spoken of it.
     pub has_devices: Option<bool>,
     /// Those of its newest size, which the runtime may be about to apply.
@@ -31,6 +33,7 @@ impl Container {
             index: None,
             started: false,
             began_without_quota: false,
+            at_start: None,
             has_devices: None,
             cpu_shares: None,
             resources: RuntimeResources::default(),
@@ -40,12 +43,19 @@ impl Container {
     pub(super) fn hear(&mut self, seen: RuntimeContainer) {
         if seen.phase == Phase::Starting && self.name.is_none() {
             self.began_without_quota = self.cgroup.state.cpu_max.quota_us.is_none();
+            self.at_start = Some((self.cgroup.state.oom_group, self.cgroup.state.swap_max));
         }
         self.name = Some(seen.name);
         self.started |= seen.phase != Phase::Starting;
         self.has_devices = self.has_devices.max(Some(seen.has_devices));
         self.cpu_shares = seen.cpu_shares.or(self.cpu_shares);
         self.resources = seen.resources;
+        // Up to containerd 2.1, NRI leaves out the OCI spec's `unified`, where the kubelet asks for both. The swap
+        // limit that it does pass is overridden there.
+        if self.resources.oom_group.is_none() {
+            self.resources.oom_group = self.at_start.map(|(is_on, _)| is_on);
+            self.resources.swap_max = self.at_start.and_then(|(_, swap_max)| swap_max);
+        }
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -53,6 +63,11 @@ impl Container {
             CgroupId::Container(_, id) => id,
             _ => "",
         }
+    }
+
+    /// gVisor makes a cgroup for each container, but runs nothing in it.
+    pub(crate) fn is_found(&self) -> bool {
+        self.index.is_some() && self.cgroup.was_populated
     }
 
     /// The runtime waits for numapod before it lets the program run.

@@ -4,6 +4,7 @@ use numapod_cgroupv2::{CgroupId, CgroupState, CpuMax, values};
 use numapod_podspec::{Limits, Qos};
 
 use super::cgroup::Cgroup;
+use super::container::Container;
 use super::pod::Pod;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -11,10 +12,21 @@ pub(crate) struct Conversion {
     saw_quota: bool,
     saw_limit_without_quota: bool,
     quadratic_weights: bool,
+    /// Whether the newest container whose start was seen had the group kill, and whether any ever had it.
+    latest_oom_group: Option<bool>,
+    saw_oom_group: bool,
 }
 
 impl Conversion {
-    pub(super) fn learn(&mut self, pod: &Pod) {
+    /// `is_own` marks the agent's pod, whose container has only just started.
+    pub(super) fn learn(&mut self, pod: &Pod, is_own: bool) {
+        for container in pod.containers.iter().filter(|container| container.name.is_some()) {
+            let has_oom_group = container.cgroup.had_oom_group;
+            self.saw_oom_group |= has_oom_group;
+            if container.is_starting() || (is_own && container.is_found() && self.latest_oom_group.is_none()) {
+                self.latest_oom_group = Some(has_oom_group);
+            }
+        }
         let Some(spec) = pod.spec.as_ref().filter(|spec| !spec.facts.is_static) else { return };
         // A release without records may have lifted the quotas of any pod that was ever eligible.
         let may_be_lifted = pod.cgroups().any(|cgroup| cgroup.had_record)
@@ -46,6 +58,13 @@ impl Conversion {
     /// With `cpuCFSQuota: false` the kubelet sets none, and numapod must not be the first to throttle a pod.
     pub(crate) fn sets_quota(self) -> bool {
         self.saw_quota || !self.saw_limit_without_quota
+    }
+
+    /// Whether the container was asked to have the group kill. The kubelet's `singleProcessOOMKill` decides that for
+    /// the whole node, so other containers tell where the runtime does not.
+    pub(crate) fn oom_group(self, container: &Container) -> Option<bool> {
+        let by_others = self.latest_oom_group.or(self.saw_oom_group.then_some(true));
+        container.resources.oom_group.or(container.cgroup.had_oom_group.then_some(true)).or(by_others)
     }
 
     pub(crate) fn weight(self, shares: u64, is_container: bool) -> u64 {

@@ -21,7 +21,7 @@ pub(super) fn infer_records(observed: &mut Observed) {
         all_mems: observed.all_mems.clone(),
         is_unrecorded: pool.is_some() && best_effort.is_some_and(|qos| !qos.has_own_cpuset(online)),
         pool,
-        has_systemd: observed.systemd.is_some(),
+        has_systemd: observed.systemd == Some(true),
         kubelet_sets_mems: observed.kubelet.manages_memory,
         is_static: observed.kubelet.is_static(),
     };
@@ -49,14 +49,21 @@ pub(crate) fn shown_pool(observed: &Observed) -> Option<&CpuSet> {
     if best_effort.has_own_cpuset(online) {
         return best_effort.foreign_cpuset(online).is_empty().then_some(cpus);
     }
-    let pods = observed.pods.values();
-    let mut sharing = observed.qos(QosClass::Burstable).into_iter().chain(pods.clone().flat_map(|pod| &pod.cgroup));
+    // Others confine BestEffort pods too, or both QoS cgroups, so it takes a pod that looks as 0.1.0 leaves them.
+    let has_pool = |cgroup: &Cgroup| &cgroup.state.cpus == cpus && !cgroup.has_own_cpuset(online);
     let is_beside = |cgroup: &Cgroup| {
         !cgroup.has_own_cpuset(online) && cgroup.confined_to(online).is_some_and(|own| own.is_disjoint(cpus))
     };
-    let mut eligible = pods.filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.intent.demand.is_some()));
-    let is_pool = sharing.any(|cgroup| &cgroup.state.cpus == cpus && !cgroup.has_own_cpuset(online))
-        || eligible.any(|pod| !is_runtimes(pod) && pod.cgroups().any(is_beside));
+    let has_both = observed.qos(QosClass::Burstable).is_some_and(has_pool);
+    let may_be_placed = |pod: &Pod| match &pod.spec {
+        Some(spec) => spec.facts.condition.is_some() || (has_both && spec.intent.demand.is_some()),
+        None => !observed.pods_listed,
+    };
+    let is_sign = |pod: &Pod| {
+        pod.cgroup.iter().any(has_pool) || (may_be_placed(pod) && !is_runtimes(pod) && pod.cgroups().any(is_beside))
+    };
+    let mut pods = observed.pods.values().filter(|pod| pod.class() != Some(QosClass::BestEffort));
+    let is_pool = pods.any(is_sign) || (has_both && *cpus == online - observed.machine.isolated());
     is_pool.then_some(cpus)
 }
 

@@ -128,9 +128,11 @@ impl Pod {
         Some(limit.map(|limit| admitted.map_or(limit, |admitted| admitted.min(limit))))
     }
 
-    /// A container that the status calls running, and whose cgroup was never seen.
+    /// A container that the status calls running, and whose cgroup was never seen with a process in it.
     pub(crate) fn missing_container(&self) -> Option<&ContainerFacts> {
-        let was_seen = |id: &String| self.exited.contains(id) || self.containers.iter().any(|it| it.id() == id);
+        let was_seen = |id: &String| {
+            self.exited.contains(id) || self.containers.iter().any(|it| it.id() == id && it.cgroup.was_populated)
+        };
         self.facts()?
             .containers
             .iter()
@@ -141,14 +143,19 @@ impl Pod {
     pub(crate) fn missing_cgroup(&self, clock: &Clock) -> Option<String> {
         self.missing_since.filter(|&since| !self.is_ending() && clock.passed(since, STATUS_LAG))?;
         Some(format!(
-            "the cgroup of container {} cannot be found under the pod's: numapod knows the names that containerd and \
-             CRI-O give, and the runtime must use the kubelet's cgroup driver",
+            "the cgroup of container {} cannot be found under the pod's, or is empty as in a sandbox: numapod knows \
+             the names that containerd and CRI-O give, and the runtime must use the kubelet's cgroup driver",
             self.missing_container()?.name
         ))
     }
 
     pub(crate) fn facts(&self) -> Option<&PodFacts> {
         self.spec.as_ref().map(|spec| &spec.facts)
+    }
+
+    pub(crate) fn is_long_running(&self, container: &Container) -> bool {
+        let listed = self.facts().zip(container.index).and_then(|(facts, index)| facts.containers.get(index));
+        listed.is_some_and(|listed| listed.kind.is_long_running())
     }
 
     pub(crate) fn class(&self) -> Option<QosClass> {

@@ -3,6 +3,7 @@ use numapod_cgroupv2::{CgroupId, CpuMax, Record, Setting};
 use super::Tree;
 use crate::event::Event;
 use crate::fixture::*;
+use crate::settings::Mode;
 
 fn record(node: &Fixture, id: &CgroupId) -> Option<Record> {
     let tree = Tree::new(&node.observed);
@@ -24,11 +25,38 @@ fn a_placement_without_records_is_inferred_from_the_node_pool() {
 }
 
 #[test]
-fn a_cpuset_on_the_best_effort_cgroup_alone_is_another_components() {
+fn cpusets_on_the_qos_cgroups_and_best_effort_pods_alone_are_another_components() {
+    let idle = || facts("idle", serde_json::json!({"containers": [{"name": "app"}]}));
+    for confined in [&[BEST_EFFORT][..], &[BEST_EFFORT, BURSTABLE], &[BEST_EFFORT, pod("idle")]] {
+        let mut node = Fixture::stopped();
+        node.run(idle());
+        confined.iter().for_each(|id| node.set(id, Setting::Cpus(set("0-1"))));
+        node.settings.mode = Mode::Release;
+        node.start();
+        node.settle();
+        assert!(confined.iter().all(|id| node.files[id].cpus == set("0-1")), "{confined:?}");
+    }
+}
+
+#[test]
+fn without_the_api_a_pod_whose_quota_is_unknown_stays_on_its_cpus_and_is_not_called_released() {
     let mut node = Fixture::stopped();
-    node.set(&BEST_EFFORT, Setting::Cpus(set("0-1")));
-    node.start();
-    assert_eq!(record(&node, &BEST_EFFORT), None);
+    node.settings.mode = Mode::Release;
+    node.run(single("db", "2"));
+    node.observed.pods.values_mut().for_each(|pod| pod.spec = None);
+    node.set(&CgroupId::Root, Setting::Cpus(set("0-7")));
+    node.set(&BEST_EFFORT, Setting::Cpus(set("0-5")));
+    for id in [pod("db"), container("db", "app")] {
+        node.set(&id, Setting::Cpus(set("6-7")));
+        node.set(&id, Setting::CpuMax(CpuMax::default()));
+    }
+    node.observe(Event::Scanned(["db".into()].into()));
+    node.observe(Event::Kubelet(Default::default()));
+    node.observe(Event::RuntimeConnected(false));
+    node.observe(Event::ApiConnected(false));
+    node.settle();
+    assert_eq!([&pod("db"), &BEST_EFFORT].map(|id| node.files[id].cpus.to_string()), ["6-7", ""]);
+    assert!(!node.cycle().outcome.is_untouched);
 }
 
 #[test]

@@ -62,9 +62,10 @@ pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Opt
         outcome.widens |= !gained.is_empty();
         let is_listed = listed(list, *other);
         outcome.pins |= &(&(&is_listed - was_listed) | &(&is_listed & &gained));
-        if !gained.is_empty() {
-            let passed = lifted_limit(list, *other).filter(|limit| !limit.covers(has.count()));
-            outcome.quotas.extend(passed.map(|limit| (*other, limit)));
+        if !gained.is_empty() && is_lifted(list, *other) {
+            // Until its limit is known, only its cpuset bounds it.
+            let Some(limit) = list.desired.of(*other).limit else { return false };
+            outcome.quotas.extend((!limit.covers(has.count())).then_some((*other, limit)));
         }
         (had_chosen & &target).is_subset(&has)
             && (gained.is_subset(&target) || may_gain(list, *other, &(&gained - &target)))
@@ -101,9 +102,8 @@ fn must_keep_off_siblings(list: &List, index: usize) -> bool {
     is_named && !list.desired.of(index).is_pinned
 }
 
-fn lifted_limit(list: &List, index: usize) -> Option<CpuMax> {
-    let is_lifted = list.tree.cgroup(index).records(|record| record.quota) && list.quota(index).quota_us.is_none();
-    list.desired.of(index).limit.filter(|_| is_lifted)
+fn is_lifted(list: &List, index: usize) -> bool {
+    list.tree.cgroup(index).records(|record| record.quota) && list.quota(index).quota_us.is_none()
 }
 
 /// Whether all who have no place on these CPUs of a pod have left them, for good.

@@ -10,7 +10,7 @@ use crate::claims::{Claims, Placer};
 use crate::clock::Clock;
 use crate::effect::{Effect, PodRef, Severity};
 use crate::history::PodHistory;
-use crate::observed::{Pod, Spec};
+use crate::observed::{Container, Pod, Spec};
 
 /// A condition that has not shown up on the pod after this long is sent again.
 const RESEND: SignedDuration = SignedDuration::from_secs(10);
@@ -27,14 +27,21 @@ fn present(reason: ConditionReason, message: String) -> Wanted {
     Wanted::Present(PlacedCondition { reason, message, is_true: reason == ConditionReason::Placed })
 }
 
-/// Whether a pod had exclusive CPUs and its spec no longer asks for any. Opting out is how a user accepts that.
+/// Whether a pod had exclusive CPUs and is no longer eligible. Opting out is how a user accepts that.
 pub(super) fn has_lost_cpus(uid: &str, pod: &Pod, claims: &Claims, history: Option<&PodHistory>) -> bool {
     let Some(Spec { facts, intent, .. }) = &pod.spec else { return false };
     let has_cpus = |it: &PlacedCondition| matches!(it.reason, ConditionReason::Placed | ConditionReason::Short);
     let had_cpus = history.is_some_and(|it| it.had_cpus)
         || facts.has_lost_cpus()
         || facts.condition.as_ref().is_some_and(has_cpus);
-    let has_none = intent.demand.is_none() && claims.of(uid).is_none();
+    // A pod has its CPUs before its containers start, so another's cpuset at a first start is no loss.
+    let was_pinned = |container: &Container| {
+        let mut exclusive = intent.demand.iter().flat_map(|demand| &demand.exclusive);
+        container.cgroup.had_record && exclusive.any(|(name, _)| container.name.as_ref() == Some(name))
+    };
+    let is_taken =
+        claims.obstacles.contains_key(uid) && (facts.has_lost_cpus() || pod.containers.iter().any(was_pinned));
+    let has_none = (intent.demand.is_none() || is_taken) && claims.of(uid).is_none();
     claims.placer == Placer::Numapod && had_cpus && has_none && !facts.is_opted_out() && !pod.is_ending()
 }
 
@@ -51,7 +58,7 @@ pub(super) fn wanted(
         _ if pod.cgroup.is_none() || pod.is_ending() => Wanted::Unchanged,
         Some(claim) => of_claim(pod, claim, claims.allocator.machine(), claims.bound.get(uid), progress),
         None if has_lost_cpus(uid, pod, claims, Some(history)) => {
-            Wanted::Present(PlacedCondition::lost_cpus(&intent.reason, false))
+            Wanted::Present(PlacedCondition::lost_cpus(claims.obstacles.get(uid).unwrap_or(&intent.reason), false))
         }
         None => match claims.obstacles.get(uid).or(intent.near_miss.as_ref()) {
             Some(cause) => present(ConditionReason::NotEligible, cause.clone()),
@@ -87,7 +94,7 @@ fn of_claim(
     // Until a container shows, nothing says that the runtime puts them where numapod can pin them. A gate cannot be
     // taken back, so it waits for one with a name.
     let is_gated = pod.facts().is_some_and(|facts| facts.gates_on_placed);
-    let is_found = pod.containers.iter().any(|container| !is_gated || container.index.is_some());
+    let is_found = pod.containers.iter().any(|container| !is_gated || container.is_found());
     match progress {
         Some(Progress::Acknowledged) if is_found => {
             let summary = summarize(placement, machine, claim.demand.bind_memory, bound);

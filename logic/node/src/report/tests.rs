@@ -65,3 +65,28 @@ fn a_pod_that_lost_its_cpus_says_so_in_its_condition_and_the_snapshot() {
             .lost_cpus
     );
 }
+
+#[test]
+fn a_pod_whose_container_the_runtime_moves_has_lost_its_cpus() {
+    let mut node = Fixture::with([single("db", "2")]);
+    node.settle();
+    sent(&mut node);
+    node.observed.pods.get_mut("db").unwrap().containers[0].resources.cpus = Some(set("0").into());
+    node.settle();
+    let condition = sent(&mut node).unwrap().unwrap();
+    assert!(condition.is_lost_cpus() && condition.message.contains("the runtime set"), "{condition:?}");
+}
+
+#[test]
+fn a_pod_whose_cgroups_stay_empty_as_in_a_sandbox_is_not_placed() {
+    let mut node = Fixture::stopped();
+    node.run(single("db", "2"));
+    node.files.get_mut(&container("db", "app")).unwrap().populated = false;
+    node.observed.pods.get_mut("db").unwrap().containers[0].cgroup.was_populated = false;
+    node.start();
+    node.settle();
+    assert_eq!(sent(&mut node), None);
+    node.wait(11);
+    node.settle();
+    assert_eq!(state(sent(&mut node)), Some((ConditionReason::NotEligible, false)));
+}

@@ -160,7 +160,9 @@ impl World {
                 "memory.oom.group" => self.judge.has_resets,
                 file => file == "cpu.weight" && self.judge.has_foreign_writes,
             };
-            finding.kind == FindingKind::Drift && self.settings.repair == Repair::Placed && is_unplaced && has_cause
+            let is_left = finding.kind == FindingKind::Drift && self.settings.repair == Repair::Placed && is_unplaced;
+            let needs_nri = finding.kind == FindingKind::Unverified && finding.file == "memory.oom.group";
+            has_cause && (is_left || (needs_nri && !self.has_nri()))
         };
         require(snapshot.findings.iter().all(is_left), || format!("findings remain: {:?}", snapshot.findings))?;
         let mut pool = self.host.kernel.online.clone();

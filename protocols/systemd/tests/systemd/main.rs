@@ -69,8 +69,18 @@ async fn a_resize_that_overtakes_the_call_stays() {
 }
 
 #[tokio::test]
-async fn a_memory_limit_that_was_raised_in_its_file_never_dips() {
+async fn a_memory_limit_that_was_lifted_in_its_file_is_not_made_to_last() {
     let host = Host::start().await;
+    host.set("memory.max", "max");
+    host.call(&cpus("1"), PATIENCE).await.unwrap();
+    assert_eq!(host.script().calls, [[mask("AllowedCPUs", &[0x02])]]);
+    assert_eq!(host.get("memory.max"), "max");
+}
+
+#[tokio::test]
+async fn a_memory_limit_that_was_raised_in_its_file_never_dips_near_usage() {
+    let host = Host::start().await;
+    host.set("memory.current", "1000000000");
     host.set("memory.max", "4294967296");
     host.script().lowest_memory_max = None;
     host.call(&cpus("1"), PATIENCE).await.unwrap();
