@@ -23,9 +23,10 @@ pub async fn set_unit(
     let unit = found(tree.unit(id))?;
     // This also waits out a reload, so that the call itself is seldom late.
     let before = bus.properties(&unit).await?;
-    // A resize may have brought another quota since this one was decided on.
+    // A resize may have brought another quota since this one was decided on. Only a reload can have brought none.
     let state = found(tree.read(id))?;
-    settings.retain(|setting| setting.file() != File::CpuMax || state.holds(setting));
+    settings
+        .retain(|setting| setting.file() != File::CpuMax || state.cpu_max.quota_us.is_none() || state.holds(setting));
     let mut changes: Vec<_> = settings.iter().flat_map(properties::of_setting).collect();
     if changes.iter().all(|(name, value)| Value::of(&before, name).as_ref() == Some(value)) {
         return Ok(settings);

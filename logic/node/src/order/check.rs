@@ -13,7 +13,7 @@ use numapod_topology::CpuSet;
 
 use super::list::List;
 use crate::cpusets::{Counting, Cpusets};
-use crate::observed::is_unset;
+use crate::observed::{PodEntry, is_unset};
 
 /// What a safe write does.
 #[derive(Default)]
@@ -35,8 +35,8 @@ pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Opt
     if is_cpus && list.cpusets.has_partitions() {
         views.push(|cpusets, index| cpusets.without_partitions(index));
     }
-    // The CPUs that a partition gives up go to whoever lists them.
-    let is_partition = !is_cpus && list.cpusets.partition(index).is_some();
+    // The CPUs that a partition gives up go to whoever lists them, and one that it leaves with none gets its parent's.
+    let is_partition = *setting == Setting::Partition(true) || (!is_cpus && list.cpusets.partition(index).is_some());
     let moved: Vec<usize> =
         if is_partition { (0..tree.entries.len()).collect() } else { tree.subtree(index).collect() };
     let moved = moved.into_iter().filter(|&other| tree.pod_of(other).is_some_and(|entry| !entry.pod.is_over()));
@@ -111,17 +111,21 @@ pub(super) fn is_clear(list: &List, index: usize, cpus: &CpuSet, counting: Count
     let is_off = |other: usize| list.cpusets.reach(other, counting).is_disjoint(cpus);
     let is_partition_off = |other: usize| list.cpusets.partition(other).is_none_or(|own| own.is_disjoint(cpus));
     let own = list.tree.entries[index].pod;
+    let is_pod_off = |(pod, entry): (usize, &PodEntry)| {
+        if Some(pod) != own {
+            return is_off(entry.own()) && entry.cgroups.clone().all(is_partition_off);
+        }
+        // An init container may have its place on them.
+        let must_leave = |&other: &usize| {
+            must_keep_off_siblings(list, other) && list.target.without_partitions(other).is_disjoint(cpus)
+        };
+        entry.cgroups.clone().filter(must_leave).all(is_off)
+    };
+    // A QoS cgroup may have pods that are not known yet.
+    let must_leave = |&qos: &usize| list.target.without_partitions(qos).is_disjoint(cpus);
     cpus.is_empty()
-        || list.tree.pods.iter().enumerate().filter(|(_, entry)| !entry.pod.is_over()).all(|(pod, entry)| {
-            if Some(pod) != own {
-                return is_off(entry.own()) && entry.cgroups.clone().all(is_partition_off);
-            }
-            // An init container may have its place on them.
-            let must_leave = |&other: &usize| {
-                must_keep_off_siblings(list, other) && list.target.without_partitions(other).is_disjoint(cpus)
-            };
-            entry.cgroups.clone().filter(must_leave).all(is_off)
-        })
+        || (list.tree.parents().filter(must_leave).all(is_off)
+            && list.tree.pods.iter().enumerate().filter(|(_, entry)| !entry.pod.is_over()).all(is_pod_off))
 }
 
 /// Whether the kernel takes this list of exclusive CPUs, and every partition stays valid.

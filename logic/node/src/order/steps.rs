@@ -102,12 +102,19 @@ fn is_starting(list: &List, index: usize) -> bool {
     list.tree.pod_of(index).is_some_and(|entry| entry.pod.containers.iter().any(|it| it.is_starting()))
 }
 
-/// Whether a call on its way leaves its pod none of these CPUs, so that a container would fall back on all the pod's.
+/// Whether a call on its way would leave a container no CPU in common with its pod, so that it ran on all the pod's.
 fn is_cut_off_by_call(list: &List, index: usize, cpus: &CpuSet) -> bool {
-    let entry = &list.tree.entries[index];
-    let called = entry.container.and(entry.parent).and_then(|pod| list.tree.cgroup(pod).unit.cpus_in_flight());
-    called.is_some_and(|called| !called.is_empty() && !cpus.is_empty() && called.is_disjoint(cpus))
-        && !is_starting(list, index)
+    let (tree, entry) = (list.tree, &list.tree.entries[index]);
+    let is_apart = |other: usize| {
+        let called = tree.cgroup(other).unit.cpus_in_flight();
+        called.is_some_and(|called| !called.is_empty() && !cpus.is_empty() && called.is_disjoint(cpus))
+    };
+    match (entry.container, tree.pod_of(index)) {
+        (Some(container), Some(pod)) => !container.is_starting() && is_apart(pod.own()),
+        // That is worth a wait only for one that has no quota to bound it.
+        (None, Some(pod)) => pod.containers().any(|(other, it)| it.cgroup.records(|it| it.quota) && is_apart(other)),
+        _ => false,
+    }
 }
 
 fn goes_through_systemd(list: &List, change: &Change, setting: &Setting) -> bool {

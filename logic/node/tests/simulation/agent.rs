@@ -257,10 +257,13 @@ impl World {
             // A container that has yet to leave the node pool has not been given its CPUs.
             let reserved = intent.allocation.as_ref().map(|it| it.reserved.clone()).unwrap_or_default();
             let is_on_pool = |id: &CgroupId| !self.host.kernel.cgroups[id].cpus.is_disjoint(&reserved);
-            // Nor does a call put anyone on a CPU where both could run already.
+            // Nor does it take a CPU from anyone if both could run there already, or if two of one pod come together.
             let was_on = |id: &CgroupId, cpu| kernel_before.effective(id).contains(cpu);
             let is_harmless = |(victim, cpu, other): &(CgroupId, CpuId, CgroupId)| {
-                is_on_pool(victim) || (was_on(victim, *cpu) && was_on(other, *cpu))
+                let before = [victim, other].map(|id| was_on(id, *cpu));
+                is_on_pool(victim)
+                    || before == [true; 2]
+                    || (before == [false; 2] && victim.pod_uid() == other.pod_uid())
             };
             overlaps.extend(self.overlaps(&intent).into_iter().filter(is_harmless));
             self.judge_write(&intent, "a late call", &overlaps)?;

@@ -79,8 +79,9 @@ impl Host {
     /// As `numapod_systemd::set_unit` does before it sends the call.
     pub(crate) fn send(&mut self, at: usize) {
         let (call, cgroups) = (&mut self.calls[at], &self.kernel.cgroups);
+        let stands = |it: &Setting, state: &CgroupState| state.cpu_max.quota_us.is_none() || state.holds(it);
         call.settings
-            .retain(|it| it.file() != File::CpuMax || cgroups.get(&call.cgroup).is_some_and(|state| state.holds(it)));
+            .retain(|it| it.file() != File::CpuMax || cgroups.get(&call.cgroup).is_some_and(|state| stands(it, state)));
         let unit = self.units.get(&call.cgroup).cloned().unwrap_or_default();
         call.stage = if call.settings.iter().all(|setting| unit.holds(setting)) { Stage::Landed } else { Stage::Sent };
     }

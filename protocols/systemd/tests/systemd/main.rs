@@ -109,3 +109,11 @@ async fn a_refusal_is_told_from_no_answer() {
     let error = host.call(&cpus("1"), Duration::from_millis(100)).await.unwrap_err();
     assert_eq!(error.to_string(), "no answer in 100ms");
 }
+
+#[tokio::test]
+async fn a_quota_that_a_reload_has_lifted_again_goes_with_the_wider_cpuset() {
+    let host = Host::start().await;
+    let [wider] = cpus("0-7");
+    let settings = [wider, QUOTA];
+    assert_eq!(host.call(&settings, PATIENCE).await.unwrap(), settings);
+}
