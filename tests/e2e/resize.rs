@@ -1,7 +1,7 @@
 //! Each kind of in-place resize that Kubernetes 1.34 allows. Deferred, infeasible and blocked ones are in `figures`.
 
 use anyhow::{Result, ensure};
-use numapod_tests::lab::{Container, Lab, Manifest, View, eventually, within};
+use numapod_tests::lab::{Cgroup, Container, Lab, Manifest, View, eventually, within};
 use numapod_topology::CpuSet;
 use serde_json::json;
 
@@ -112,14 +112,16 @@ fn hugepages_are_exported_draw_a_pod_to_their_node_and_keep_their_limits_through
         let cpus = lab.until("it is pinned", |view| view.exclusive("huge", "app", 1))?;
         ensure!(lab.kernel()?.node_of(&cpus)? == 1, "it has CPU {cpus}");
         lab.metrics()?.ensure("numapod_numa_hugepages_bytes", &[("numa_node", "1")], (64 * MIB) as f64)?;
+        let limits = |cgroup: &Cgroup| -> Result<Vec<String>> {
+            ["hugetlb.2MB.max", "hugetlb.2MB.rsvd.max"].iter().map(|file| Ok(cgroup.file(file)?.to_owned())).collect()
+        };
+        // By default containerd sets none on a container, and then numapod must not either.
+        let of_container = limits(lab.view()?.container("huge", "app")?)?;
         let ensure_limits = || {
             let view = lab.view()?;
-            for cgroup in [view.pod_cgroup("huge")?, view.container("huge", "app")?] {
-                for file in ["hugetlb.2MB.max", "hugetlb.2MB.rsvd.max"] {
-                    let found = cgroup.file(file)?;
-                    ensure!(found == (32 * MIB).to_string(), "{}/{file} is {found}", cgroup.path);
-                }
-            }
+            let (pod, app) = (limits(view.pod_cgroup("huge")?)?, limits(view.container("huge", "app")?)?);
+            ensure!(pod.iter().all(|found| *found == (32 * MIB).to_string()), "the pod has {pod:?}");
+            ensure!(app == of_container, "the container had {of_container:?}, and has {app:?}");
             Ok(())
         };
         ensure_limits()?;
