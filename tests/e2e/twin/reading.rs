@@ -31,7 +31,10 @@ fn container_names(lab: &Lab) -> Result<BTreeMap<String, String>> {
 
 /// The cgroup's name, such as `pinned/app` or `kubepods/burstable`, with its pod and container.
 fn identify(view: &View, names: &BTreeMap<String, String>, cgroup: &Cgroup) -> Result<Option<(String, Entry)>> {
-    let mut entry = Entry { cpus: cgroup.effective_cpus()?.count(), ..Entry::default() };
+    // crun runs a container's processes one level down, so the cpuset there bounds them.
+    let inner = format!("{}/container", cgroup.path);
+    let inner = view.kernel.cgroups.values().find(|it| it.path == inner && cgroup.threads.is_empty());
+    let mut entry = Entry { cpus: inner.unwrap_or(cgroup).effective_cpus()?.count(), ..Entry::default() };
     let Some(pod) = view.pods.iter().find(|pod| cgroup.belongs_to(pod.cgroup_uid())) else {
         let name = cgroup.path.trim_start_matches("/sys/fs/cgroup/");
         ensure!(!name.replace("kubepods", "").contains("pod"), "{name} is of no pod that the API has");
