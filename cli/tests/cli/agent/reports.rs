@@ -29,7 +29,10 @@ fn a_pod_whose_cpuset_cannot_be_written_is_not_shown_as_fine() {
     node.admit(guaranteed("db", "2").json());
     node.start("db", "app").unwrap();
     placed(&mut node, "db", 2);
-    node.container("db", "app").lose_writes("cpuset.cpus");
+    let app = node.container("db", "app");
+    app.lose_writes("cpuset.cpus");
+    // That replaces the file, which unlike a real write raises no event.
+    app.set("cpu.weight", &app.get("cpu.weight"));
     node.until("status says so", |node| {
         let run = node.numapod(&["status"]);
         ensure!(run.code == Some(1) && run.stdout.contains("default/db: the kernel does not show it"), "{run:?}");
