@@ -49,9 +49,15 @@ pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Opt
         })
         .collect();
 
-    let was_on_own = is_only_on_own(list, index);
+    let (was_on_own, was_allowed) = (is_only_on_own(list, index), list.cpusets.allowed(index));
     let undo = list.cpusets.set(index, setting.clone());
     let mut outcome = Outcome::default();
+    // A pod may gain nothing yet, while a call that widens its QoS cgroup is on its way.
+    let allowed = list.cpusets.allowed(index);
+    if tree.entries[index].container.is_none() && is_lifted(list, index) && !allowed.is_subset(&was_allowed) {
+        let passed = list.desired.of(index).limit.filter(|limit| !limit.covers(allowed.count()));
+        outcome.quotas.extend(passed.map(|limit| (index, limit)));
+    }
     // It may have listed its CPUs all along, as part of the node pool.
     if !was_on_own && is_only_on_own(list, index) {
         outcome.pins = listed(list, index);

@@ -60,6 +60,11 @@ fn no_fault_shares_loses_or_moves_a_cpu() {
     assert!(writes > 0 && placements > 0);
 }
 
+#[test]
+fn a_pods_quota_is_back_before_a_late_call_widens_its_parent() {
+    World::new(20_982, machine(), None).run().unwrap();
+}
+
 #[track_caller]
 fn assert_caught(bug: Bug, words: &str) {
     let machine = machine();
