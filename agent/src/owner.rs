@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use numapod_cgroupv2::{Change, Tree};
 use numapod_config::Paths;
-use numapod_node::{Admission, Effect, Event, Node, Snapshot, WriteOutcome};
+use numapod_node::{Admission, Effect, Event, Node, Snapshot, Write, WriteOutcome};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock::Clock;
@@ -139,6 +139,10 @@ impl Owner {
                 self.runtime_deadline = None;
                 self.backlog.after_reading.push(event);
             }
+            Message::Event(event @ Event::EarlierCallsLanded) => {
+                self.backlog.scan = true;
+                self.backlog.after_reading.push(event);
+            }
             Message::Event(event) => self.apply([event]),
             Message::Cgroups(changes) => changes.into_iter().for_each(|change| match change {
                 Change::Overflow => self.backlog.scan = true,
@@ -228,22 +232,21 @@ impl Owner {
         for event in self.node.probes(self.clock.now()).into_iter().flat_map(|probe| kernel.probe(probe)) {
             self.node.apply(event, self.clock.now());
         }
-        let awaited = Vec::from_iter(self.backlog.hooks.iter().map(|hook| hook.pod_uid.clone()));
-        let (writes, started) = (self.node.writes(self.clock.now(), &awaited), Instant::now());
-        let (is_done, is_awaited) = (writes.is_empty(), writes.first().is_some_and(|write| write.is_awaited));
-        self.backlog.unpublished = true;
-        if !is_awaited {
+        if !self.backlog.hooks.is_empty() {
+            let awaited = Vec::from_iter(self.backlog.hooks.iter().map(|hook| hook.pod_uid.clone()));
+            let writes = self.node.awaited_writes(self.clock.now(), &awaited);
+            if !writes.is_empty() {
+                write_until(&mut self.node, kernel, &self.clock, writes, || false);
+                return false;
+            }
             answer_hooks(&mut self.backlog.hooks, &self.node);
         }
-        for write in writes.into_iter().take_while(|write| write.is_awaited == is_awaited) {
-            let outcome = kernel.write(&write);
-            let has_failed = matches!(outcome, WriteOutcome::Gone | WriteOutcome::Failed(_));
-            self.node.apply(Event::Wrote(Box::new(write), outcome), self.clock.now());
-            let is_wanted = started.elapsed() > WRITE_TIME || self.feed.has_hook.load(Ordering::Acquire);
-            if has_failed || (is_wanted && !is_awaited) {
-                break;
-            }
-        }
+        let (writes, started) = (self.node.writes(self.clock.now()), Instant::now());
+        let is_done = writes.is_empty();
+        self.backlog.unpublished = true;
+        answer_hooks(&mut self.backlog.hooks, &self.node);
+        let is_wanted = || started.elapsed() > WRITE_TIME || self.feed.has_hook.load(Ordering::Acquire);
+        write_until(&mut self.node, kernel, &self.clock, writes, is_wanted);
         is_done
     }
 
@@ -274,6 +277,18 @@ impl Owner {
         }
         self.backlog.unpublished = false;
         self.next_publish = Instant::now() + PUBLISH_INTERVAL;
+    }
+}
+
+/// Makes at least one write, so that no stream of events can stop them all.
+fn write_until(node: &mut Node, kernel: &Kernel, clock: &Clock, writes: Vec<Write>, is_wanted: impl Fn() -> bool) {
+    for write in writes {
+        let outcome = kernel.write(&write);
+        let has_failed = matches!(outcome, WriteOutcome::Gone | WriteOutcome::Failed(_));
+        node.apply(Event::Wrote(Box::new(write), outcome), clock.now());
+        if has_failed || is_wanted() {
+            break;
+        }
     }
 }
 

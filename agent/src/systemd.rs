@@ -59,6 +59,8 @@ impl Peer {
     async fn serve(&self, bus: &Bus, calls: &mut mpsc::Receiver<Call>) {
         self.is_down.set(false);
         self.feed.health.up(Source::Systemd);
+        // To connect takes an answer from systemd, which takes messages in their order.
+        self.send(Message::Event(Event::EarlierCallsLanded)).await;
         self.send(Message::Event(Event::SystemdConnected(true))).await;
         let (mut running, mut next_ping) = (FuturesUnordered::new(), Instant::now() + PING_INTERVAL);
         loop {

@@ -55,7 +55,7 @@ macro_rules! os_id {
 os_id!(
     /// A logical CPU: one hardware thread.
     CpuId,
-    16
+    8
 );
 os_id!(
     /// A NUMA node.

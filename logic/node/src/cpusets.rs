@@ -22,6 +22,14 @@ pub(crate) enum Counting {
     Reload,
 }
 
+/// One way to look at the tree.
+#[derive(Clone, Copy)]
+pub(crate) struct View {
+    /// The kernel may invalidate a partition at any time.
+    pub has_partitions: bool,
+    pub counting: Counting,
+}
+
 /// The observed tree, with some files given other values.
 #[derive(Clone)]
 pub(crate) struct Cpusets<'a> {
@@ -35,6 +43,12 @@ struct Files {
     cpus: CpuSet,
     exclusive: CpuSet,
     is_partition: bool,
+}
+
+/// Where a cgroup's CPUs come from.
+enum Start {
+    At(CpuSet),
+    Within(usize),
 }
 
 impl<'a> Cpusets<'a> {
@@ -95,41 +109,64 @@ impl<'a> Cpusets<'a> {
 
     /// Where its processes can run.
     pub(crate) fn effective(&self, index: usize) -> CpuSet {
-        let online = self.tree.online();
-        match (self.partition(index).filter(|cpus| !cpus.is_disjoint(online)), self.tree.entries[index].parent) {
-            (Some(cpus), _) => cpus & online,
-            (None, Some(parent)) => within(self.cpus(index), &self.effective(parent)),
-            (None, None) => online - &self.partitioned,
-        }
+        self.runs_on(index, true)
     }
 
-    /// Where they could run if no partition were valid, as the kernel may decide at any time.
+    /// Where they could run if no partition were valid.
     pub(crate) fn without_partitions(&self, index: usize) -> CpuSet {
-        match self.tree.entries[index].parent {
-            Some(parent) => within(self.cpus(index), &self.without_partitions(parent)),
-            None => self.tree.online().clone(),
-        }
+        self.runs_on(index, false)
     }
 
     /// Everywhere that they can run, with or without partitions, whichever of the counted values lands.
     pub(crate) fn reach(&self, index: usize, counting: Counting) -> CpuSet {
-        let is_unsure = |index| !self.other_values(index, counting).is_empty();
-        let mut reach = if is_unsure(index) || self.tree.ancestors(index).any(is_unsure) {
-            self.outcomes(index, counting).iter().collect()
-        } else {
-            self.without_partitions(index)
-        };
+        let mut reach = self.seen(index, View { has_partitions: false, counting });
         if self.has_partitions() {
-            reach |= &self.effective(index);
+            reach |= &self.seen(index, View { has_partitions: true, counting });
         }
         reach
     }
 
-    fn outcomes(&self, index: usize, counting: Counting) -> Vec<CpuSet> {
-        let Some(parent) = self.tree.entries[index].parent else { return vec![self.tree.online().clone()] };
-        let (mut values, parents) = (self.other_values(index, counting), self.outcomes(parent, counting));
+    /// Everywhere that they can run in one view.
+    pub(crate) fn seen(&self, index: usize, view: View) -> CpuSet {
+        if self.is_unsure(index, view.counting) {
+            self.outcomes(index, view).iter().collect()
+        } else {
+            self.runs_on(index, view.has_partitions)
+        }
+    }
+
+    /// Whether systemd may yet change its cpuset, or one above it.
+    fn is_unsure(&self, index: usize, counting: Counting) -> bool {
+        let mut path = std::iter::once(index).chain(self.tree.ancestors(index));
+        counting > Counting::FilesOnly && path.any(|index| !self.other_values(index, counting).is_empty())
+    }
+
+    fn runs_on(&self, index: usize, has_partitions: bool) -> CpuSet {
+        match self.start(index, has_partitions) {
+            Start::At(cpus) => cpus,
+            Start::Within(parent) => within(self.cpus(index), &self.runs_on(parent, has_partitions)),
+        }
+    }
+
+    fn outcomes(&self, index: usize, view: View) -> Vec<CpuSet> {
+        let parents = match self.start(index, view.has_partitions) {
+            Start::At(cpus) => return vec![cpus],
+            Start::Within(parent) => self.outcomes(parent, view),
+        };
+        let mut values = self.other_values(index, view.counting);
         values.push(self.cpus(index));
         values.iter().flat_map(|cpus| parents.iter().map(|parent| within(cpus, parent))).collect()
+    }
+
+    fn start(&self, index: usize, has_partitions: bool) -> Start {
+        let (online, has_partitions) = (self.tree.online(), has_partitions && self.has_partitions());
+        let partition = has_partitions.then(|| self.partition(index)).flatten();
+        match (partition.filter(|cpus| !cpus.is_disjoint(online)), self.tree.entries[index].parent) {
+            (Some(cpus), _) => Start::At(cpus & online),
+            (None, Some(parent)) => Start::Within(parent),
+            (None, None) if has_partitions => Start::At(online - &self.partitioned),
+            (None, None) => Start::At(online.clone()),
+        }
     }
 
     fn other_values(&self, index: usize, counting: Counting) -> Vec<&CpuSet> {
@@ -137,7 +174,7 @@ impl<'a> Cpusets<'a> {
         let Some(record) = cgroup.record.as_ref().filter(|_| counting > Counting::FilesOnly) else { return values };
         values.extend(cgroup.unit.cpus_in_flight());
         if !record.cpus.is_empty() && self.tree.can_call(index) {
-            if cgroup.unit.is_inherited {
+            if self.tree.may_have_earlier_call(index) {
                 values.extend(&record.cpus);
             }
             if counting == Counting::Reload {

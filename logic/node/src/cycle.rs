@@ -9,6 +9,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use numapod_topology::Machine;
 
+use crate::awaited::around;
 use crate::claims::{Claims, allocate};
 use crate::clock::Clock;
 use crate::desired::desire;
@@ -17,8 +18,8 @@ use crate::effect::{Admission, Effect, Probe, Write};
 use crate::event::Event;
 use crate::history::History;
 use crate::observed::{Observed, Tree, observe, probes};
-use crate::order::{leave_exclusive_cpus, order};
-use crate::report::{self, Outcome};
+use crate::order::{leave_exclusive_cpus, order, order_awaited};
+use crate::report::{self, Outcome, Progress};
 use crate::settings::{Mode, Settings};
 use crate::snapshot::Snapshot;
 
@@ -54,12 +55,11 @@ impl Node {
         probes(&mut self.observed, &Clock::at(now))
     }
 
-    /// Decides, and gives the writes that are due in the order that keeps every pod safe. `awaited` names the pods that
-    /// the runtime is holding.
+    /// Decides, and gives the writes that are due in the order that keeps every pod safe.
     ///
     /// Report each with [`Event::Wrote`], and ask again until there are none. The rest of a list may be dropped at any
     /// point, and must be after a write that failed or whose cgroup is gone.
-    pub fn writes(&mut self, now: Timestamp, awaited: &[Arc<str>]) -> Vec<Write> {
+    pub fn writes(&mut self, now: Timestamp) -> Vec<Write> {
         self.clock = Clock::at(now);
         let activity = take(&mut self.observed.activity);
         if !self.observed.is_complete {
@@ -71,12 +71,37 @@ impl Node {
         let desired = desire(&tree, &claims, settings);
         let (mut diff, history) =
             diff(&tree, &desired, claims.placer, &activity, take(&mut self.history), settings, clock);
-        let writes = order(&tree, &desired, &diff, awaited);
+        let writes = order(&tree, &desired, &diff);
 
         let asked: Vec<Effect> = take(&mut diff.effects).into_iter().filter(|it| !self.asked.contains(it)).collect();
         self.asked.extend(asked);
         self.outcome = report::outcome(&tree, &claims, &desired, &diff, &writes, clock);
         (self.claims, self.history) = (Some(claims), history);
+        writes
+    }
+
+    /// The same for the pods that the runtime is holding, over only the part of the tree that matters to them. Once it
+    /// gives none, [`Node::admission`] is up to date for these pods. Call [`Node::writes`] after it, for all the rest.
+    pub fn awaited_writes(&mut self, now: Timestamp, awaited: &[Arc<str>]) -> Vec<Write> {
+        if !self.observed.is_complete {
+            return Vec::new();
+        }
+        let mut activity = take(&mut self.observed.activity);
+        let (tree, settings, clock) = (Tree::new(&self.observed), &self.settings, &Clock::at(now));
+
+        let claims = allocate(self.claims.take(), &tree, settings, clock);
+        let tree = around(tree, &claims, awaited, settings);
+        let desired = desire(&tree, &claims, settings);
+        let ids = || tree.whole().map(|(_, entry)| &entry.cgroup.id);
+        let seen = ids().filter_map(|id| activity.remove_entry(id)).collect();
+        let (diff, history) = diff(&tree, &desired, claims.placer, &seen, self.history.take_of(ids()), settings, clock);
+        let writes = order_awaited(&tree, &desired, &diff, awaited);
+
+        self.outcome.progress.retain(|uid, _| !awaited.contains(uid));
+        let progress = report::progress(&tree, &claims, &desired, &diff, Progress::UnderWay, clock);
+        self.outcome.progress.extend(progress.into_iter().filter(|(uid, _)| awaited.contains(uid)));
+        self.history.put_back(history);
+        (self.claims, self.observed.activity) = (Some(claims), activity);
         writes
     }
 

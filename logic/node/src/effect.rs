@@ -12,8 +12,6 @@ pub struct Write {
     /// To be written first. If that fails, the action must not be taken.
     pub record: Option<Box<Record>>,
     pub action: Action,
-    /// A pod that the runtime is holding needs it. These come first in a list.
-    pub is_awaited: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

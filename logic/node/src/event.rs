@@ -29,6 +29,8 @@ pub enum Event {
     RuntimeConnected(bool),
     /// Never sent under the cgroupfs driver.
     SystemdConnected(bool),
+    /// systemd has answered this agent, so every call of an earlier one has landed. Report every cgroup before this.
+    EarlierCallsLanded,
     /// Every cgroup has just been reported, and these are all the pods that have one.
     Scanned(HashSet<Arc<str>>),
     /// Every cgroup of one pod; none when it is gone.

@@ -193,7 +193,7 @@ impl Fixture {
         let desired = desire(tree, &claims, settings);
         let (diff, history) =
             diff(tree, &desired, claims.placer, &activity, std::mem::take(&mut self.history), settings, clock);
-        let writes = order(tree, &desired, &diff, &[]);
+        let writes = order(tree, &desired, &diff);
         let outcome = outcome(tree, &claims, &desired, &diff, &writes, clock);
         (self.claims, self.history) = (Some(claims), history);
         Cycle {

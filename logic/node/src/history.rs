@@ -26,6 +26,18 @@ pub(crate) struct History {
     pub has_left_exclusive_cpus: bool,
 }
 
+impl History {
+    /// Takes out what is known of these cgroups, for a cycle over only them.
+    pub(crate) fn take_of<'a>(&mut self, ids: impl Iterator<Item = &'a CgroupId>) -> Self {
+        Self { cgroups: ids.filter_map(|id| self.cgroups.remove_entry(id)).collect(), ..Self::default() }
+    }
+
+    pub(crate) fn put_back(&mut self, part: Self) {
+        self.cgroups.extend(part.cgroups);
+        self.repairs.extend(part.repairs);
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CgroupHistory {
     pub differences: Vec<Difference>,

@@ -4,6 +4,7 @@
 //! Start with `cycle`, which calls the six stages in their order: `observed`, `claims`, `desired`, `diff`, `order` and
 //! `report`. A stage borrows what the earlier ones returned, and imports none of the later ones.
 
+mod awaited;
 mod claims;
 mod clock;
 mod cpusets;

@@ -47,7 +47,7 @@ fn machine_after_answers(node: &mut Node, minute: i64, allocatable_cpus: &str) -
         let asked = Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second);
         let report = KubeletReport { asked, allocatable_cpus: set(allocatable_cpus), ..KubeletReport::default() };
         node.apply(Event::Kubelet(report), asked);
-        node.writes(asked, &[]);
+        node.writes(asked);
     }
     node.snapshot().machine
 }

@@ -59,8 +59,9 @@ fn found(pod: &Pod, online: &CpuSet) -> Option<(Demand, Found)> {
     let given: CpuSet = record.given.iter().collect();
     let mut found = Found { cpus: &(&given & online) & own.confined_to(online).unwrap_or(online), ..Found::default() };
     // An orphan's cgroups are left alone, so its partition keeps these CPUs in any case.
-    if pod.spec.is_none() && record.partition {
-        found.cpus |= &(&own.state.cpus_exclusive & online);
+    if pod.spec.is_none() {
+        let listed = if record.partition { &own.state.cpus_exclusive } else { &record.exclusive };
+        found.cpus |= &(&(listed & &own.state.cpus_exclusive) & online);
     }
     let is_bound = record.mems && !own.state.mems.is_empty();
     let demand = match demand(pod, None, is_bound) {

@@ -9,7 +9,7 @@ use super::placed::{Terms, place};
 use super::values::{Desired, PodValues, Quota, Values};
 use crate::claims::{Claims, Placer};
 use crate::cpusets::within;
-use crate::observed::{Observed, PodEntry, Tree, is_unset, quota_for};
+use crate::observed::{Observed, Pod, PodEntry, Tree, is_unset, quota_for};
 use crate::settings::{self, Isolation, Mode, Repair, Settings};
 
 pub(crate) fn desire(tree: &Tree, claims: &Claims, settings: &Settings) -> Desired {
@@ -24,8 +24,7 @@ pub(crate) fn desire(tree: &Tree, claims: &Claims, settings: &Settings) -> Desir
             && settings.isolation == Isolation::Partition
             && partition_obstacle(tree.observed, claims).is_none(),
     };
-    let burstable = tree.pods.iter().zip(&desired.pods).filter(|(it, _)| it.pod.class() == Some(QosClass::Burstable));
-    let burstable_held: CpuSet = burstable.map(|(_, values)| &values.held).collect();
+    let burstable_held = held_by(tree.observed, claims, |pod| pod.class() == Some(QosClass::Burstable));
     for (index, entry) in tree.pods.iter().enumerate() {
         let placement = claims.in_force(entry.uid, entry.pod).and_then(|claim| claim.placement.as_ref());
         let inherits_pool = match entry.pod.class() {
@@ -71,7 +70,7 @@ fn divide(tree: &Tree, claims: &Claims, settings: &Settings) -> Desired {
         PodValues { held, is_repaired: is_chosen && settings.mode == Mode::Enforce }
     };
     let pods: Vec<PodValues> = tree.pods.iter().map(pod).collect();
-    let held: CpuSet = pods.iter().map(|pod| &pod.held).collect();
+    let held = held_by(tree.observed, claims, |pod| pod.cgroup.is_some());
     let is_divided = claims.placer == Placer::Numapod || !held.is_empty();
     Desired {
         node_pool: if is_divided { node_pool(&tree.observed.machine, &held) } else { tree.online().clone() },
@@ -80,6 +79,12 @@ fn divide(tree: &Tree, claims: &Claims, settings: &Settings) -> Desired {
         cgroups: tree.entries.iter().map(|entry| Values::undoing(entry.cgroup).map(Box::new)).collect(),
         none: Values::default(),
     }
+}
+
+/// Over the whole node, as the tree may be only a part of it.
+fn held_by(observed: &Observed, claims: &Claims, counts: impl Fn(&Pod) -> bool) -> CpuSet {
+    let pods = observed.pods.iter().filter(|(_, pod)| counts(pod));
+    pods.filter_map(|(uid, pod)| claims.in_force(uid, pod)).fold(CpuSet::new(), |all, claim| &all | &claim.held())
 }
 
 /// Why `isolation: partition` cannot be had on this node.

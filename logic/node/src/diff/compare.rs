@@ -40,7 +40,7 @@ pub(crate) fn diff(
     let (mut diff, mut last) =
         (Diff { may_call: settings.mode != Mode::Audit, ..Diff::default() }, std::mem::take(&mut history.cgroups));
     let (mut unmet, mut doubts) = (Vec::new(), BTreeMap::new());
-    for (index, entry) in tree.entries.iter().enumerate() {
+    for (index, entry) in tree.whole() {
         compare_cpusets(inputs, index, &mut unmet);
         if let Some(pod) = tree.pod_of(index) {
             compare_limits(inputs, pod, index, &mut unmet);

@@ -30,7 +30,14 @@ pub(super) fn compare_limits(inputs: Inputs, entry: &PodEntry, index: usize, unm
     let (state, pod) = (&cgroup.state, entry.pod);
     let may_write = settings.mode != Mode::Audit;
     let is_lifted = cgroup.records(|record| record.quota);
-    if let Some((quota, basis)) = placement_quota(state, values, is_lifted).filter(|_| !pod.is_over()) {
+    // The kubelet may have begun a resize that the status still calls Deferred, and finishes none of a pod that ends.
+    let is_kubelets = || {
+        let deferred = pod.spec.iter().filter(|_| pod.is_deferred());
+        let mut sizes = deferred.flat_map(|spec| spec.limits_of(container.and_then(|it| it.index)));
+        pod.is_ending() || sizes.any(|limits| has_quota_for(state, limits.cpu_limit_millis))
+    };
+    let is_wanted = |&(_, basis): &(CpuMax, Basis)| !pod.is_over() && (basis == Basis::Placement || !is_kubelets());
+    if let Some((quota, basis)) = placement_quota(state, values, is_lifted).filter(is_wanted) {
         unmet.push(Unmet { setting: Setting::CpuMax(quota), basis, is_ours: may_write });
     }
 

@@ -57,7 +57,8 @@ fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinne
         }
     }
     record.mems &= !(is_acknowledged && is_met(File::Mems) && values.mems.as_ref() == Some(&record.mems_before));
-    let is_settled = tree.pod_of(index).is_some_and(|entry| entry.pod.is_size_settled(clock));
+    // A Deferred resize may be admitted already, and the quota that was put back be of the old size.
+    let is_settled = tree.pod_of(index).is_some_and(|it| it.pod.is_size_settled(clock) && !it.pod.is_deferred());
     let is_quota_back = values.quota == Quota::Limit && values.limit.is_some() && is_met(File::CpuMax);
     // A record that was inferred has no quota to fall back on yet.
     record.quota_before_us =
@@ -67,6 +68,10 @@ fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinne
         (record.quota, record.quota_before_us) = (false, None);
     }
     record.exclusive &= &(&state.cpus_exclusive | &values.exclusive);
+    if !record.exclusive.is_empty() {
+        // The record comes before the write, so another component may have listed the same CPU in between.
+        tree.subtree(index).skip(1).for_each(|below| record.exclusive -= &tree.cgroup(below).foreign_exclusive_cpus());
+    }
     record.partition &= values.partition || state.partition.is_asked_for();
 
     let has_unit_files = !record.cpus.is_empty() || record.mems || record.quota;

@@ -47,7 +47,8 @@ pub(super) fn difference(inputs: Inputs, index: usize, unmet: &Unmet, happenings
             Setting::Mems(_) => cgroup.state.mems.is_empty(),
             setting => matches!(setting, Setting::CpuMax(CpuMax { quota_us: None, .. })),
         };
-    let is_changed = happenings.iter().any(|it| matches!(it, Happening::Changed(other) if *other == file));
+    let is_changed = happenings.iter().any(|it| matches!(it, Happening::Changed(other) if *other == file))
+        && !tree.may_have_earlier_call(index);
     let is_updates_doing = is_reset && pod.is_some_and(|pod| pod.is_being_updated(clock));
     let is_drift = match (unmet.basis, file) {
         // A quota that numapod put back itself may be of a size that has been replaced since.

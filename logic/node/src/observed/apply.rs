@@ -35,6 +35,7 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
         Event::ApiConnected(is_up) => observed.api = Some(is_up),
         Event::RuntimeConnected(is_up) => observed.runtime = Some(is_up),
         Event::SystemdConnected(is_up) => observed.systemd = Some(is_up),
+        Event::EarlierCallsLanded => observed.earlier_calls_landed = true,
         Event::Kubelet(report) => observe_kubelet(observed, &report, now),
         Event::Container(container) => {
             let is_own = settings.is_own_pod(&container.pod_uid);

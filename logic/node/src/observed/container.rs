@@ -1,6 +1,6 @@
 //! One container's cgroup, and what the runtime and the pod's status have said of it.
 
-use numapod_cgroupv2::CgroupId;
+use numapod_cgroupv2::{CgroupId, CgroupState};
 
 use super::cgroup::Cgroup;
 use crate::event::{Phase, RuntimeContainer, RuntimeResources};
@@ -14,15 +14,21 @@ pub(crate) struct Container {
     pub index: Option<usize>,
     /// Its program has run, so its pages are somewhere.
     pub started: bool,
-    /// It had no quota when it was about to start, before numapod could have lifted one.
-    pub began_without_quota: bool,
-    /// `memory.oom.group` and `memory.swap.max` as the runtime had just written them.
-    pub at_start: Option<(bool, Option<Option<u64>>)>,
+    /// Unknown unless numapod saw it start.
+    pub at_start: Option<AtStart>,
     /// Unknown until the runtime has spoken of it.
     pub has_devices: Option<bool>,
     /// Those of its newest size, which the runtime may be about to apply.
     pub cpu_shares: Option<u64>,
     pub resources: RuntimeResources,
+}
+
+/// Its files as the runtime had just written them, before numapod could have changed any.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AtStart {
+    pub has_quota: bool,
+    oom_group: bool,
+    swap_max: Option<Option<u64>>,
 }
 
 impl Container {
@@ -32,7 +38,6 @@ impl Container {
             name: None,
             index: None,
             started: false,
-            began_without_quota: false,
             at_start: None,
             has_devices: None,
             cpu_shares: None,
@@ -42,8 +47,8 @@ impl Container {
 
     pub(super) fn hear(&mut self, seen: RuntimeContainer) {
         if seen.phase == Phase::Starting && self.name.is_none() {
-            self.began_without_quota = self.cgroup.state.cpu_max.quota_us.is_none();
-            self.at_start = Some((self.cgroup.state.oom_group, self.cgroup.state.swap_max));
+            let CgroupState { cpu_max, oom_group, swap_max, .. } = self.cgroup.state;
+            self.at_start = Some(AtStart { has_quota: cpu_max.quota_us.is_some(), oom_group, swap_max });
         }
         self.name = Some(seen.name);
         self.started |= seen.phase != Phase::Starting;
@@ -53,8 +58,8 @@ impl Container {
         // Up to containerd 2.1, NRI leaves out the OCI spec's `unified`, where the kubelet asks for both. The swap
         // limit that it does pass is overridden there.
         if self.resources.oom_group.is_none() {
-            self.resources.oom_group = self.at_start.map(|(is_on, _)| is_on);
-            self.resources.swap_max = self.at_start.and_then(|(_, swap_max)| swap_max);
+            self.resources.oom_group = self.at_start.map(|files| files.oom_group);
+            self.resources.swap_max = self.at_start.and_then(|files| files.swap_max);
         }
     }
 

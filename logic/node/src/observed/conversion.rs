@@ -35,7 +35,8 @@ impl Conversion {
             || (spec.facts.qos == Qos::Guaranteed && spec.facts.generation > 1);
         for container in pod.containers.iter().filter(|container| container.started) {
             if let Some(limits) = container.index.and_then(|index| spec.limits.containers.get(index)) {
-                self.learn_from(&container.cgroup, limits, !may_be_lifted || container.began_without_quota);
+                let began_without_quota = container.at_start.is_some_and(|files| !files.has_quota);
+                self.learn_from(&container.cgroup, limits, !may_be_lifted || began_without_quota);
             }
         }
         if let Some(own) = &pod.cgroup {

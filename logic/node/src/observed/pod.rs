@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use numapod_cgroupv2::{CgroupId, CgroupState, QosClass};
-use numapod_podspec::{ContainerFacts, PodFacts, ResizeState, Rules};
+use numapod_podspec::{ContainerFacts, PodFacts, PodSize, ResizeState, Rules};
 use numapod_topology::NodeId;
 
 use super::cgroup::{Activity, Cgroup};
@@ -118,9 +118,14 @@ impl Pod {
     pub(crate) fn cpu_limit_millis(&self, index: Option<usize>) -> Option<Option<u64>> {
         let spec = self.spec.as_ref()?;
         let limit = spec.limits_of(index).next()?.cpu_limit_millis;
-        let mut covered =
-            self.containers.iter().filter(|it| it.index.is_some() && (index.is_none() || it.index == index));
-        if spec.runtime_size.as_ref().is_none_or(|size| covered.all(|container| shows(container, size))) {
+        let is_shown = |size: &PodSize, at: usize| {
+            let mut own = self.containers.iter().filter(|it| it.index == Some(at)).peekable();
+            // One that is not named yet, or does not run, shows nothing.
+            let is_known = own.peek().is_some() || size.containers.get(at) == spec.facts.admitted.containers.get(at);
+            is_known && own.all(|container| shows(container, size))
+        };
+        let mut covered = index.map_or(0..spec.facts.containers.len(), |index| index..index + 1);
+        if spec.runtime_size.as_ref().is_none_or(|size| covered.all(|at| is_shown(size, at))) {
             return Some(limit);
         }
         let admitted = spec.facts.limits(&spec.facts.admitted);
@@ -179,6 +184,10 @@ impl Pod {
 
     pub(crate) fn is_resizing(&self) -> bool {
         self.spec.as_ref().is_some_and(Spec::is_resizing)
+    }
+
+    pub(crate) fn is_deferred(&self) -> bool {
+        self.spec.as_ref().is_some_and(|spec| spec.resize == ResizeState::Deferred)
     }
 
     /// No resize is under way, or was just now.

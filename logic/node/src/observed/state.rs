@@ -38,6 +38,7 @@ pub(crate) struct Observed {
     pub api: Option<bool>,
     pub runtime: Option<bool>,
     pub systemd: Option<bool>,
+    pub earlier_calls_landed: bool,
     /// Enough is known to tell numapod's placements from others' cpusets. Until then nothing is decided.
     pub is_complete: bool,
     /// The `diff` stage takes this in each cycle.
@@ -71,6 +72,7 @@ impl Observed {
             api: None,
             runtime: None,
             systemd: None,
+            earlier_calls_landed: false,
             is_complete: false,
             activity: Activity::new(),
             news: News::default(),

@@ -24,6 +24,8 @@ pub(crate) struct Entry<'a> {
     /// Its place in [`Tree::pods`].
     pub pod: Option<usize>,
     pub container: Option<&'a Container>,
+    /// Pods under it are left out of the tree, so nothing can be decided about it.
+    pub is_partial: bool,
 }
 
 pub(crate) struct PodEntry<'a> {
@@ -45,14 +47,27 @@ impl PodEntry<'_> {
 
 impl<'a> Tree<'a> {
     pub(crate) fn new(observed: &'a Observed) -> Self {
+        Self::of(observed, observed.pods.iter())
+    }
+
+    /// The same with only some of the pods.
+    pub(crate) fn only(&self, is_kept: impl Fn(&PodEntry) -> bool) -> Self {
+        let (kept, others): (Vec<_>, Vec<_>) = self.pods.iter().partition(|entry| is_kept(entry));
+        let mut tree = Self::of(self.observed, kept.iter().map(|entry| (entry.uid, entry.pod)));
+        for above in others.iter().flat_map(|entry| self.ancestors(entry.own())) {
+            tree.entries[above].is_partial = true;
+        }
+        tree
+    }
+
+    fn of(observed: &'a Observed, chosen: impl ExactSizeIterator<Item = (&'a Arc<str>, &'a Pod)>) -> Self {
         let root = observed.root().map(|_| 0);
-        let entry = |cgroup, parent, pod, container| Entry { cgroup, parent, pod, container };
-        let mut entries = Vec::with_capacity(4 * observed.pods.len() + 3);
+        let entry = |cgroup, parent, pod, container| Entry { cgroup, parent, pod, container, is_partial: false };
+        let (mut entries, mut pods) = (Vec::with_capacity(5 * chosen.len() + 3), Vec::with_capacity(chosen.len()));
         for cgroup in observed.parents.values() {
             entries.push(entry(cgroup, root.filter(|_| cgroup.id != CgroupId::Root), None, None));
         }
-        let mut pods = Vec::with_capacity(observed.pods.len());
-        for (uid, pod) in &observed.pods {
+        for (uid, pod) in chosen {
             let Some(own) = &pod.cgroup else { continue };
             let qos = pod.class().and_then(|class| observed.parents.keys().position(|id| *id == CgroupId::Qos(class)));
             let (first, place) = (entries.len(), Some(pods.len()));
@@ -61,6 +76,11 @@ impl<'a> Tree<'a> {
             pods.push(PodEntry { uid, pod, cgroups: first..entries.len() });
         }
         Self { observed, entries, pods }
+    }
+
+    /// The cgroups that can be judged.
+    pub(crate) fn whole(&self) -> impl Iterator<Item = (usize, &Entry<'a>)> {
+        self.entries.iter().enumerate().filter(|(_, entry)| !entry.is_partial)
     }
 
     pub(crate) fn online(&self) -> &'a CpuSet {
@@ -107,6 +127,17 @@ impl<'a> Tree<'a> {
 
     pub(crate) fn can_call(&self, index: usize) -> bool {
         self.observed.systemd == Some(true) && self.has_unit(index)
+    }
+
+    /// Whether an earlier agent may have left a call for it on its way, with any value of its record.
+    pub(crate) fn may_have_earlier_call(&self, index: usize) -> bool {
+        !self.observed.earlier_calls_landed
+            && self.observed.systemd == Some(true)
+            && self.cgroup(index).unit.is_inherited
+    }
+
+    pub(crate) fn awaits_earlier_calls(&self) -> bool {
+        (0..self.entries.len()).any(|index| self.may_have_earlier_call(index))
     }
 
     /// What numapod's files hold, and systemd has not acknowledged.

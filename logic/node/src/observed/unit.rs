@@ -11,7 +11,7 @@ pub(crate) struct Unit {
     acknowledged: Vec<Setting>,
     /// The one call that is on its way.
     pub in_flight: Option<Vec<Setting>>,
-    /// An earlier agent set its properties, and may have left a call on its way.
+    /// An earlier agent set its properties.
     pub is_inherited: bool,
     pub is_refused: bool,
 }
@@ -35,8 +35,6 @@ impl Unit {
 
     pub(super) fn end_call(&mut self, answer: Answer) {
         self.in_flight.take().into_iter().flatten().for_each(|setting| self.forget(setting.file()));
-        // Calls are taken in order, so an earlier agent's has landed by now.
-        self.is_inherited = false;
         match answer {
             Answer::Acknowledged(settings) => self.acknowledged.extend(settings),
             Answer::Refused => self.is_refused = true,

@@ -6,13 +6,14 @@
 //! - an exclusive container is put only on CPUs that all others have left;
 //! - a cgroup whose quota numapod lifted gets no more CPUs than its limit.
 //!
-//! The cpusets must be safe with the partitions and without, as the kernel may invalidate a partition at any time.
+//! That must hold with the partitions and without, as the kernel may invalidate one at any time, and whichever of the
+//! calls on their way lands next.
 
 use numapod_cgroupv2::{CpuMax, Setting};
 use numapod_topology::CpuSet;
 
 use super::list::List;
-use crate::cpusets::{Counting, Cpusets};
+use crate::cpusets::{Counting, View};
 use crate::observed::{PodEntry, is_unset};
 
 /// What a safe write does.
@@ -20,64 +21,81 @@ use crate::observed::{PodEntry, is_unset};
 pub(super) struct Outcome {
     /// Something can run where it could not before.
     pub widens: bool,
-    /// The CPUs that others must have left by then.
-    pub pins: CpuSet,
+    /// The CPUs that others must have left by then, by the cgroup that they are for.
+    pub pins: Vec<(usize, CpuSet)>,
     /// The quotas that must be back first, by cgroup.
     pub quotas: Vec<(usize, CpuMax)>,
 }
 
-type View = fn(&Cpusets, usize) -> CpuSet;
+/// A cgroup in one view, before the write.
+struct Before {
+    index: usize,
+    view: View,
+    runs_on: CpuSet,
+    /// What it has only for want of any CPU of its own in its parent is not worth keeping.
+    chosen: CpuSet,
+    listed: CpuSet,
+}
 
 /// `None` if the write is not safe.
 pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Option<Outcome> {
-    let (tree, is_cpus) = (list.tree, matches!(setting, Setting::Cpus(_)));
-    let mut views: Vec<View> = vec![|cpusets, index| cpusets.effective(index)];
-    if is_cpus && list.cpusets.has_partitions() {
-        views.push(|cpusets, index| cpusets.without_partitions(index));
-    }
-    // The CPUs that a partition gives up go to whoever lists them, and one that it leaves with none gets its parent's.
-    let is_partition = *setting == Setting::Partition(true) || (!is_cpus && list.cpusets.partition(index).is_some());
-    let moved: Vec<usize> =
-        if is_partition { (0..tree.entries.len()).collect() } else { tree.subtree(index).collect() };
-    let moved = moved.into_iter().filter(|&other| tree.pod_of(other).is_some_and(|entry| !entry.pod.is_over()));
-    let before: Vec<_> = moved
-        .flat_map(|other| views.iter().map(move |&view| (other, view)))
-        .map(|(other, view)| {
-            let (had, listed) = (view(&list.cpusets, other), listed(list, other));
-            // What a cgroup has only for want of any CPU of its own in its parent is not worth keeping.
-            (other, view, &had & &list.cpusets.allowed(other), had, listed)
-        })
-        .collect();
-
-    let (was_on_own, was_allowed) = (is_only_on_own(list, index), list.cpusets.allowed(index));
+    let (before, was_on_own) = (before(list, index, setting), is_only_on_own(list, index));
     let undo = list.cpusets.set(index, setting.clone());
     let mut outcome = Outcome::default();
-    // A pod may gain nothing yet, while a call that widens its QoS cgroup is on its way.
-    let allowed = list.cpusets.allowed(index);
-    if tree.entries[index].container.is_none() && is_lifted(list, index) && !allowed.is_subset(&was_allowed) {
-        let passed = list.desired.of(index).limit.filter(|limit| !limit.covers(allowed.count()));
-        outcome.quotas.extend(passed.map(|limit| (index, limit)));
-    }
     // It may have listed its CPUs all along, as part of the node pool.
     if !was_on_own && is_only_on_own(list, index) {
-        outcome.pins = listed(list, index);
+        outcome.pins.push((index, listed(list, index)));
     }
-    let is_safe = before.iter().all(|(other, view, had_chosen, had, was_listed)| {
-        let (has, target) = (view(&list.cpusets, *other), view(&list.target, *other));
-        let gained = &has - had;
-        outcome.widens |= !gained.is_empty();
-        let is_listed = listed(list, *other);
-        outcome.pins |= &(&(&is_listed - was_listed) | &(&is_listed & &gained));
-        if !gained.is_empty() && is_lifted(list, *other) {
-            // Until its limit is known, only its cpuset bounds it.
-            let Some(limit) = list.desired.of(*other).limit else { return false };
-            outcome.quotas.extend((!limit.covers(has.count())).then_some((*other, limit)));
-        }
-        (had_chosen & &target).is_subset(&has)
-            && (gained.is_subset(&target) || may_gain(list, *other, &(&gained - &target)))
-    });
+    let is_safe = before.iter().all(|before| is_safe(list, before, &mut outcome));
     list.cpusets.set(index, undo);
     is_safe.then_some(outcome)
+}
+
+/// Every cgroup that the write can move, in each view that differs for it.
+fn before(list: &List, index: usize, setting: &Setting) -> Vec<Before> {
+    let (tree, cpusets, is_cpus) = (list.tree, &list.cpusets, matches!(setting, Setting::Cpus(_)));
+    // The CPUs that a partition gives up go to whoever lists them, and one that it leaves with none gets its parent's.
+    let is_partition = *setting == Setting::Partition(true) || (!is_cpus && cpusets.partition(index).is_some());
+    let moved: Vec<usize> =
+        if is_partition { (0..tree.entries.len()).collect() } else { tree.subtree(index).collect() };
+    let partitions: &[bool] = if is_cpus && cpusets.has_partitions() { &[true, false] } else { &[true] };
+    let may_have_call = |index| tree.cgroup(index).unit.in_flight.is_some() || tree.may_have_earlier_call(index);
+    let mut before = Vec::new();
+    for index in moved.into_iter().filter(|&it| tree.pod_of(it).is_some_and(|entry| !entry.pod.is_over())) {
+        let is_called = std::iter::once(index).chain(tree.ancestors(index)).any(may_have_call);
+        for counting in [Counting::FilesOnly].into_iter().chain(is_called.then_some(Counting::CallsInFlight)) {
+            for view in partitions.iter().map(|&has_partitions| View { has_partitions, counting }) {
+                let runs_on = cpusets.seen(index, view);
+                let (chosen, listed) = (&runs_on & &cpusets.allowed(index), listed(list, index));
+                before.push(Before { index, view, runs_on, chosen, listed });
+            }
+        }
+    }
+    before
+}
+
+fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
+    let Before { index, view, .. } = *before;
+    let has = list.cpusets.seen(index, view);
+    let target = list.target.seen(index, View { counting: Counting::FilesOnly, ..view });
+    let gained = &has - &before.runs_on;
+    if !gained.is_empty() && is_lifted(list, index) {
+        // Until its limit is known, only its cpuset bounds it.
+        let Some(limit) = list.desired.of(index).limit else { return false };
+        outcome.quotas.extend((!limit.covers(has.count())).then_some((index, limit)));
+    }
+    let is_listed = listed(list, index);
+    let pinned = &(&is_listed - &before.listed) | &(&is_listed & &gained);
+    if !pinned.is_empty() {
+        outcome.pins.push((index, pinned));
+    }
+    if view.counting == Counting::FilesOnly {
+        outcome.widens |= !gained.is_empty();
+        if !(&before.chosen & &target).is_subset(&has) {
+            return false;
+        }
+    }
+    gained.is_subset(&target) || may_gain(list, index, &(&gained - &target))
 }
 
 /// Those of an exclusive container's own CPUs that its file lists.
@@ -109,7 +127,10 @@ fn must_keep_off_siblings(list: &List, index: usize) -> bool {
 }
 
 fn is_lifted(list: &List, index: usize) -> bool {
-    list.tree.cgroup(index).records(|record| record.quota) && list.quota(index).quota_us.is_none()
+    let cgroup = list.tree.cgroup(index);
+    let lifts = |setting: &Setting| matches!(setting, Setting::CpuMax(CpuMax { quota_us: None, .. }));
+    cgroup.records(|record| record.quota)
+        && (list.quota(index).quota_us.is_none() || cgroup.unit.in_flight.iter().flatten().any(lifts))
 }
 
 /// Whether all who have no place on these CPUs of a pod have left them, for good.
@@ -119,7 +140,8 @@ pub(super) fn is_clear(list: &List, index: usize, cpus: &CpuSet, counting: Count
     let own = list.tree.entries[index].pod;
     let is_pod_off = |(pod, entry): (usize, &PodEntry)| {
         if Some(pod) != own {
-            return is_off(entry.own()) && entry.cgroups.clone().all(is_partition_off);
+            // A partition keeps its CPUs even when nothing runs in it.
+            return (entry.pod.is_over() || is_off(entry.own())) && entry.cgroups.clone().all(is_partition_off);
         }
         // An init container may have its place on them.
         let must_leave = |&other: &usize| {
@@ -130,8 +152,7 @@ pub(super) fn is_clear(list: &List, index: usize, cpus: &CpuSet, counting: Count
     // A QoS cgroup may have pods that are not known yet.
     let must_leave = |&qos: &usize| list.target.without_partitions(qos).is_disjoint(cpus);
     cpus.is_empty()
-        || (list.tree.parents().filter(must_leave).all(is_off)
-            && list.tree.pods.iter().enumerate().filter(|(_, entry)| !entry.pod.is_over()).all(is_pod_off))
+        || (list.tree.parents().filter(must_leave).all(is_off) && list.tree.pods.iter().enumerate().all(is_pod_off))
 }
 
 /// Whether the kernel takes this list of exclusive CPUs, and every partition stays valid.

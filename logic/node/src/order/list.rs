@@ -64,6 +64,7 @@ impl<'a> List<'a> {
         };
         tree.awaits_systemd(index)
             && self.diff.may_call
+            && !self.diff.of(index..index + 1).iter().any(|it| it.setting.file() == File::Cpus && it.error.is_some())
             && cgroup.is_record_stored
             && tree.pod_of(index).is_none_or(|entry| !entry.pod.is_over())
             && cgroup.records(|it| it.unit && (it.cpus.is_empty() || is_off_others()))
@@ -112,13 +113,13 @@ impl<'a> List<'a> {
         }
         self.written.insert((index, setting.file()), setting.clone());
         let cgroup = self.tree.cgroup(index).id.clone();
-        self.writes.push(Write { cgroup, record, action: Action::File(setting), is_awaited: false });
+        self.writes.push(Write { cgroup, record, action: Action::File(setting) });
     }
 
     fn push_call(&mut self, index: usize, record: Option<Box<Record>>, settings: Vec<Setting>) {
         self.calls.insert(index);
         let cgroup = self.tree.cgroup(index).id.clone();
-        self.writes.push(Write { cgroup, record, action: Action::Call(settings), is_awaited: false });
+        self.writes.push(Write { cgroup, record, action: Action::Call(settings) });
     }
 
     /// The record with this change in it, unless the cgroup has just that already.
@@ -133,7 +134,10 @@ impl<'a> List<'a> {
                     record.cpus_before = or_unset(&cgroup.state.cpus, online);
                     record.add_cpus(record.cpus_before.clone());
                 }
+                let present = record.cpus.iter().find(|it| holds_cpus(self.cpusets.cpus(index), it, online)).cloned();
                 record.add_cpus(cpus.clone());
+                // A full list makes room, but the file must still count as numapod's if this write is never made.
+                present.into_iter().for_each(|cpus| record.add_cpus(cpus));
             }
             Setting::Mems(_) => record.mems = true,
             Setting::CpuMax(CpuMax { quota_us: None, .. }) => {

@@ -16,4 +16,4 @@ mod tests;
 mod writes;
 
 pub(crate) use own_pod::leave_exclusive_cpus;
-pub(crate) use writes::order;
+pub(crate) use writes::{order, order_awaited};

@@ -17,5 +17,5 @@ pub(crate) fn leave_exclusive_cpus(tree: &Tree, own_pod: &str) -> Option<Write> 
     }
     let record = Record { cpus: vec![Default::default(), pool.clone()], ..cgroup.blank_record() };
     let action = Action::File(Setting::Cpus(pool.clone()));
-    Some(Write { cgroup: cgroup.id.clone(), record: Some(Box::new(record)), action, is_awaited: false })
+    Some(Write { cgroup: cgroup.id.clone(), record: Some(Box::new(record)), action })
 }

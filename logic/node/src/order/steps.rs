@@ -23,22 +23,22 @@ pub(super) enum Pass {
 /// True if it added a write.
 pub(super) fn step(list: &mut List, change: &Change, pass: Pass) -> bool {
     let index = change.index;
+    if may_be_crossed(list, index) {
+        return false;
+    }
     for setting in candidates(list, change) {
-        if matches!(&setting, Setting::Cpus(cpus) if is_cut_off_by_call(list, index, cpus)) {
-            continue;
-        }
         let Some(mut outcome) = try_write(list, index, &setting) else { continue };
         match &setting {
             Setting::Cpus(cpus) => outcome.widens |= !within_own(list, index, cpus),
             // The kernel refuses a partition on CPUs that a sibling has nothing else than.
             Setting::ExclusiveCpus(cpus) if list.tree.entries[index].pod.is_some() => {
-                outcome.pins |= &(cpus - list.cpusets.exclusive(index));
+                outcome.pins.push((index, cpus - list.cpusets.exclusive(index)));
             }
             _ => {}
         }
         let needs_call = outcome.widens && goes_through_systemd(list, change, &setting);
         let counting = if needs_call { Counting::Reload } else { Counting::CallsInFlight };
-        if pass != Pass::Overdue && !is_clear(list, index, &outcome.pins, counting) {
+        if pass != Pass::Overdue && !outcome.pins.iter().all(|(of, cpus)| is_clear(list, *of, cpus, counting)) {
             continue;
         }
         return match pass {
@@ -62,6 +62,14 @@ pub(super) fn step(list: &mut List, change: &Change, pass: Pass) -> bool {
     false
 }
 
+/// Whether an earlier agent's call may yet change a container of its pod, which could then be left without a CPU in
+/// common with the pod. systemd soon settles that. A program that is about to start is pinned without waiting.
+fn may_be_crossed(list: &List, index: usize) -> bool {
+    let tree = list.tree;
+    tree.pod_of(index).is_some_and(|entry| entry.containers().any(|(other, _)| tree.may_have_earlier_call(other)))
+        && !tree.entries[index].container.is_some_and(|it| it.is_starting())
+}
+
 /// In the order in which they are tried. Each is nearer to the desired value than the present one.
 fn candidates(list: &List, change: &Change) -> Vec<Setting> {
     let (index, online) = (change.index, list.tree.online());
@@ -69,8 +77,12 @@ fn candidates(list: &List, change: &Change) -> Vec<Setting> {
         Setting::Cpus(cpus) => {
             let (has, wants) = (list.cpusets.allowed(index), list.target.allowed(index));
             let off_others = &has - &(&list.desired.held - &wants);
+            // Without the CPUs that its pod's file lacks, it gains none when that file widens.
+            let in_use = [list.cpusets.without_partitions(index), list.cpusets.effective(index)];
+            let in_use = in_use.map(|runs_on| &has & &(&wants | &runs_on));
             let on_the_way = [off_others, &has | &wants, &has | &(&wants & &list.desired.node_pool)];
-            let on_the_way = on_the_way.into_iter().filter(|step| !step.is_empty() && *step != has && *step != wants);
+            let on_the_way =
+                on_the_way.into_iter().chain(in_use).filter(|step| !step.is_empty() && *step != has && *step != wants);
             let mut steps: Vec<CpuSet> = on_the_way.map(|step| or_unset(&step, online)).collect();
             // Leaving others' CPUs is quick through the file, so it does not wait for a call that gains some too.
             let leaves_first = !wants.is_subset(&has) && steps.first().is_some_and(|it| within_own(list, index, it));
@@ -100,21 +112,6 @@ fn within_own(list: &List, index: usize, cpus: &CpuSet) -> bool {
 /// A program that is about to start cannot wait for systemd.
 fn is_starting(list: &List, index: usize) -> bool {
     list.tree.pod_of(index).is_some_and(|entry| entry.pod.containers.iter().any(|it| it.is_starting()))
-}
-
-/// Whether a call on its way would leave a container no CPU in common with its pod, so that it ran on all the pod's.
-fn is_cut_off_by_call(list: &List, index: usize, cpus: &CpuSet) -> bool {
-    let (tree, entry) = (list.tree, &list.tree.entries[index]);
-    let is_apart = |other: usize| {
-        let called = tree.cgroup(other).unit.cpus_in_flight();
-        called.is_some_and(|called| !called.is_empty() && !cpus.is_empty() && called.is_disjoint(cpus))
-    };
-    match (entry.container, tree.pod_of(index)) {
-        (Some(container), Some(pod)) => !container.is_starting() && is_apart(pod.own()),
-        // That is worth a wait only for one that has no quota to bound it.
-        (None, Some(pod)) => pod.containers().any(|(other, it)| it.cgroup.records(|it| it.quota) && is_apart(other)),
-        _ => false,
-    }
 }
 
 fn goes_through_systemd(list: &List, change: &Change, setting: &Setting) -> bool {

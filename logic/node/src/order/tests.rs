@@ -1,7 +1,6 @@
 use serde_json::json;
 
-use super::order;
-use crate::effect::Action;
+use super::order_awaited;
 use crate::event::Event;
 use crate::fixture::*;
 use crate::observed::Tree;
@@ -68,8 +67,20 @@ fn a_cpu_is_not_given_away_while_a_call_lists_it() {
 fn a_held_pod_waits_for_its_own_writes_and_not_for_the_rest_of_the_nodes() {
     let mut node = Fixture::with([single("db", "2"), single("a", "500m"), single("z", "500m")]);
     let cycle = node.cycle();
-    let writes = order(&Tree::new(&node.observed), &cycle.desired, &cycle.diff, &["z".into()]);
-    let awaited = writes.iter().filter(|write| write.is_awaited && matches!(write.action, Action::File(_)));
-    assert_eq!(Vec::from_iter(awaited.filter_map(|write| write.cgroup.pod_uid().map(|uid| &**uid))), ["z"]);
-    assert!(writes.is_sorted_by_key(|write| !write.is_awaited));
+    let writes = order_awaited(&Tree::new(&node.observed), &cycle.desired, &cycle.diff, &["z".into()]);
+    assert_eq!(Vec::from_iter(writes.iter().filter_map(|write| write.cgroup.pod_uid().map(|uid| &**uid))), ["z"]);
+}
+
+#[test]
+fn a_new_agent_calls_systemd_only_once_the_last_ones_calls_have_landed() {
+    let mut node = Fixture::stopped();
+    node.files = under_systemd([single("db", "2"), single("web", "500m")]).files;
+    node.observe(Event::Pod(Box::new(single("db", "3"))));
+    node.observe(Event::Pod(Box::new(single("web", "500m"))));
+    node.observe(Event::SystemdConnected(true));
+    node.start();
+    let calls = |done: Vec<String>| done.iter().filter(|line| line.contains(" call ")).count();
+    assert_eq!(calls(node.write()), 0);
+    node.observe(Event::EarlierCallsLanded);
+    assert!(calls(node.write()) > 0);
 }

@@ -1,4 +1,4 @@
-//! Makes the list: first what a held container waits for, then the other files, and with none left the calls.
+//! Makes the list: first the files, and with none left the calls.
 
 use std::sync::Arc;
 
@@ -15,42 +15,46 @@ use crate::observed::Tree;
 /// A CPU cannot be given away while a call lists it, so calls wait here, where they can still be changed.
 const MAX_CALLS_IN_FLIGHT: usize = 8;
 
-/// `awaited` names the pods that the runtime is holding.
-pub(crate) fn order(tree: &Tree, desired: &Desired, diff: &Diff, awaited: &[Arc<str>]) -> Vec<Write> {
+pub(crate) fn order(tree: &Tree, desired: &Desired, diff: &Diff) -> Vec<Write> {
     let mut list = List::new(tree, desired, diff);
-    let by_pod = |a: &Change, b: &Change| tree.entries[a.index].pod == tree.entries[b.index].pod;
-    let is_awaited = |changes: &&[Change]| tree.pod_of(changes[0].index).is_some_and(|it| awaited.contains(it.uid));
-    let (first, others): (Vec<_>, Vec<_>) = diff.changes.chunk_by(by_pod).partition(is_awaited);
-
-    write_files(&mut list, &first, Pass::Files);
-    let has_to_wait = first.iter().flat_map(|it| *it).any(|it| it.is_due && is_cpuset(it) && !list.is_done(it));
-    let clears = has_to_wait || awaited.iter().any(|uid| is_placed(tree, desired, uid));
-    if !awaited.is_empty() {
-        let parents = diff.of(tree.parents());
-        while take_steps(&mut list, if clears { &others } else { std::slice::from_ref(&parents) }, Pass::Narrowing) {
-            write_files(&mut list, &first, Pass::Files);
-        }
-    }
-    list.writes.iter_mut().for_each(|write| write.is_awaited = true);
-
-    let all = [first, others].concat();
-    write_files(&mut list, &all, Pass::Files);
+    write_files(&mut list, &Vec::from_iter(by_pod(tree, diff)));
     for change in diff.changes.iter().filter(|it| it.is_due && it.setting.file() == File::Record) {
         if !list.is_done(change) {
             list.repair(change.index, change.setting.clone());
         }
     }
-    if list.writes.is_empty() {
+    if list.writes.is_empty() && !tree.awaits_earlier_calls() {
         make_calls(&mut list);
     }
     list.writes
+}
+
+/// Only the files of the pods that the runtime is holding, and those that take others off their CPUs.
+pub(crate) fn order_awaited(tree: &Tree, desired: &Desired, diff: &Diff, awaited: &[Arc<str>]) -> Vec<Write> {
+    let mut list = List::new(tree, desired, diff);
+    let is_awaited = |changes: &&[Change]| tree.pod_of(changes[0].index).is_some_and(|it| awaited.contains(it.uid));
+    let (own, mut others): (Vec<_>, Vec<_>) = by_pod(tree, diff).partition(is_awaited);
+    write_files(&mut list, &own);
+    let has_to_wait = own.iter().flat_map(|it| *it).any(|it| it.is_due && is_cpuset(it) && !list.is_done(it));
+    if !has_to_wait && !awaited.iter().any(|uid| is_placed(tree, desired, uid)) {
+        others = vec![diff.of(tree.parents())];
+    }
+    while take_steps(&mut list, &others, Pass::Narrowing) {
+        write_files(&mut list, &own);
+    }
+    list.writes
+}
+
+/// The changes above the pods come first, as one group.
+fn by_pod<'a>(tree: &Tree, diff: &'a Diff) -> impl Iterator<Item = &'a [Change]> {
+    diff.changes.chunk_by(|a, b| tree.entries[a.index].pod == tree.entries[b.index].pod)
 }
 
 fn is_placed(tree: &Tree, desired: &Desired, uid: &Arc<str>) -> bool {
     tree.pods.binary_search_by_key(&uid, |entry| entry.uid).is_ok_and(|pod| !desired.pods[pod].held.is_empty())
 }
 
-fn write_files(list: &mut List, pods: &[&[Change]], pass: Pass) {
+fn write_files(list: &mut List, pods: &[&[Change]]) {
     // A pod's record names its CPUs before any of its containers is put on them.
     for change in pods.iter().flat_map(|changes| *changes).filter(|change| change.is_due) {
         let entry = &list.tree.entries[change.index];
@@ -60,7 +64,7 @@ fn write_files(list: &mut List, pods: &[&[Change]], pass: Pass) {
             list.repair(change.index, change.setting.clone());
         }
     }
-    while take_steps(list, pods, pass) {}
+    while take_steps(list, pods, Pass::Files) {}
     pods.iter().for_each(|changes| write_limits(list, changes));
 }
 
@@ -99,7 +103,12 @@ fn make_calls(list: &mut List) {
             }
         }
     }
-    if in_flight == 0 && list.writes.is_empty() {
-        widening().filter(|change| change.is_overdue).any(|change| step(list, change, Pass::Overdue));
+    if in_flight > 0 || !list.writes.is_empty() || !widening().any(|change| change.is_overdue) {
+        return;
+    }
+    // Partitions can be in each other's way. To end one lets nobody onto another's CPUs, as every step allows for that.
+    match widening().find(|it| it.setting.file() != File::Cpus && list.cpusets.partition(it.index).is_some()) {
+        Some(change) => list.write(change.index, Setting::Partition(false)),
+        None => drop(widening().filter(|change| change.is_overdue).any(|change| step(list, change, Pass::Overdue))),
     }
 }

@@ -13,5 +13,5 @@ mod warnings;
 
 pub(crate) use admission::admission;
 pub(crate) use effects::effects;
-pub(crate) use progress::{Outcome, outcome};
+pub(crate) use progress::{Outcome, Progress, outcome, progress};
 pub(crate) use summary::snapshot;

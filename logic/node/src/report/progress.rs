@@ -18,7 +18,7 @@ use crate::snapshot::Finding;
 /// What is kept of a cycle, for those who ask before the next one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Outcome {
-    /// Of each pod that has CPUs to itself.
+    /// Of each pod that has CPUs to itself, and of any other that is about to start and has yet to leave theirs.
     pub progress: BTreeMap<Arc<str>, Progress>,
     pub findings: Vec<Finding>,
     pub is_checking: bool,
@@ -52,6 +52,26 @@ pub(crate) fn outcome(
     writes: &[Write],
     clock: &Clock,
 ) -> Outcome {
+    let is_busy = !writes.is_empty()
+        || tree.awaits_earlier_calls()
+        || tree.entries.iter().any(|entry| entry.cgroup.unit.in_flight.is_some());
+    let progress =
+        progress(tree, claims, desired, diff, if is_busy { Progress::UnderWay } else { Progress::Pending }, clock);
+    let is_live = |index: usize| tree.pod_of(index).is_none_or(|entry| !entry.pod.is_over());
+    let is_untouched = diff.changes.iter().all(|change| !change.is_ours)
+        && (0..tree.entries.len()).all(|index| tree.cgroup(index).record.is_none() || !is_live(index));
+    Outcome { progress, findings: diff.findings.clone(), is_checking: diff.is_checking, is_untouched }
+}
+
+/// `unfinished` is given for a pod whose files are not right yet.
+pub(crate) fn progress(
+    tree: &Tree,
+    claims: &Claims,
+    desired: &Desired,
+    diff: &Diff,
+    unfinished: Progress,
+    clock: &Clock,
+) -> BTreeMap<Arc<str>, Progress> {
     let cpusets = Cpusets::new(tree);
     let reachable = |counting| {
         let pods = tree.pods.iter().zip(&desired.pods).filter(|(entry, _)| !entry.pod.is_over());
@@ -59,7 +79,6 @@ pub(crate) fn outcome(
         pods.fold(CpuSet::new(), |all, (entry, own)| &all | &(&cpusets.reach(entry.own(), counting) - &own.held))
     };
     let (now, at_reload) = (reachable(Counting::FilesOnly), reachable(Counting::Reload));
-    let is_busy = !writes.is_empty() || tree.entries.iter().any(|entry| entry.cgroup.unit.in_flight.is_some());
     let progress_of = |entry: &PodEntry, held: &CpuSet| {
         let changes =
             diff.of(entry.cgroups.clone()).iter().filter(|it| matches!(it.setting.file(), File::Cpus | File::Mems));
@@ -68,14 +87,23 @@ pub(crate) fn outcome(
             let is_in_force = |cpus: &CpuSet| index == entry.own() || *cpus == cpusets.effective(index);
             own.is_none_or(|cpus| (cpus & held).is_subset(&cpusets.without_partitions(index)) && is_in_force(cpus))
         };
+        // A call that was made before the container existed can leave it with all of its pod's CPUs.
+        let may_be_crossed = entry.containers().filter(|(_, it)| it.is_starting()).any(|(index, _)| {
+            let gained = &cpusets.reach(index, Counting::CallsInFlight) - &cpusets.reach(index, Counting::FilesOnly);
+            !gained.is_disjoint(held)
+        });
         if let Some(error) =
             changes.clone().find_map(|change| change.error.clone()).or_else(|| entry.pod.missing_cgroup(clock))
         {
             Progress::Failed(error)
         } else if diff.overridden.iter().any(|index| entry.cgroups.contains(index)) {
             Progress::Failed("a cgroup above the pod, or a partition, overrides its cpuset".into())
-        } else if changes.count() > 0 || !held.is_disjoint(&now) || !entry.cgroups.clone().all(is_on_own) {
-            if is_busy { Progress::UnderWay } else { Progress::Pending }
+        } else if changes.count() > 0
+            || may_be_crossed
+            || !held.is_disjoint(&now)
+            || !entry.cgroups.clone().all(is_on_own)
+        {
+            unfinished.clone()
         } else if entry.pod.missing_since.is_some() {
             Progress::Pending
         } else if held.is_disjoint(&at_reload)
@@ -86,10 +114,16 @@ pub(crate) fn outcome(
             Progress::Applied
         }
     };
-    let placed = tree.pods.iter().zip(&desired.pods).filter(|(_, own)| !own.held.is_empty());
-    let progress = placed.map(|(entry, own)| (entry.uid.clone(), progress_of(entry, &own.held))).collect();
-    let is_live = |index: usize| tree.pod_of(index).is_none_or(|entry| !entry.pod.is_over());
-    let is_untouched = diff.changes.iter().all(|change| !change.is_ours)
-        && (0..tree.entries.len()).all(|index| tree.cgroup(index).record.is_none() || !is_live(index));
-    Outcome { progress, findings: diff.findings.clone(), is_checking: diff.is_checking, is_untouched }
+    let would_intrude = |entry: &PodEntry, held: &CpuSet| {
+        let mut starting = entry.containers().filter(|(_, it)| it.is_starting());
+        starting.any(|(index, _)| !(&cpusets.reach(index, Counting::CallsInFlight) - held).is_disjoint(&desired.held))
+    };
+    let of_pod = |entry: &PodEntry, held: &CpuSet| {
+        if unfinished == Progress::UnderWay && would_intrude(entry, held) {
+            return Some(Progress::UnderWay);
+        }
+        (!held.is_empty()).then(|| progress_of(entry, held))
+    };
+    let pods = tree.pods.iter().zip(&desired.pods);
+    pods.filter_map(|(entry, own)| Some((entry.uid.clone(), of_pod(entry, &own.held)?))).collect()
 }

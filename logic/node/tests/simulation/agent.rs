@@ -14,7 +14,7 @@ use numapod_topology::CpuId;
 
 use crate::judge::{Verdict, is_steady};
 use crate::kubelet::Pod;
-use crate::systemd::{Call, Stage};
+use crate::systemd::{Call, Containers, Stage};
 use crate::world::{Bug, RESERVED, World};
 
 pub(crate) struct Agent {
@@ -23,11 +23,21 @@ pub(crate) struct Agent {
     watch: VecDeque<Event>,
     changed: BTreeSet<CgroupId>,
     has_nri: bool,
+    /// systemd has yet to answer its first request.
+    is_connecting: bool,
 }
 
 impl World {
     pub(crate) fn has_nri(&self) -> bool {
         self.agent.as_ref().is_some_and(|agent| agent.has_nri)
+    }
+
+    fn is_connecting(&self) -> bool {
+        self.is_bus_up && self.agent.as_ref().is_some_and(|agent| agent.is_connecting)
+    }
+
+    pub(crate) fn is_systemd_busy(&self) -> bool {
+        !self.host.calls.is_empty() || self.is_connecting()
     }
 
     pub(crate) fn publish(&mut self, pod: usize) {
@@ -82,7 +92,8 @@ impl World {
         let has_nri = self.rng.u8(..8) > 0;
         self.note(|| format!("start, with NRI? {has_nri}"));
         let node = Node::new(self.settings.clone(), self.current_machine());
-        self.agent = Some(Agent { node, watch, changed: BTreeSet::new(), has_nri });
+        self.agent =
+            Some(Agent { node, watch, changed: BTreeSet::new(), has_nri, is_connecting: self.host.has_systemd });
         let cpus = |count: u32| Resources { cpu_millis: u64::from(count) * 1000, memory_bytes: 1 << 40 };
         let (all, counting) = (self.machine.online().count(), Counting::default());
         self.tell(Event::NodeResources(NodeResources {
@@ -127,18 +138,31 @@ impl World {
         self.note(|| format!("deliver {count} of the watch, and {} changes", changed.len()));
         events.into_iter().for_each(|event| self.tell(event));
         changed.iter().for_each(|id| self.read(id));
-        self.converge(&[])
+        self.converge()
+    }
+
+    /// The owner's cycle for a pod that the runtime is holding.
+    pub(crate) fn write_awaited(&mut self, uid: &Arc<str>) -> Verdict {
+        for _ in 0..1000 {
+            let Some(agent) = &mut self.agent else { return Ok(()) };
+            let writes = agent.node.awaited_writes(self.now, std::slice::from_ref(uid));
+            if writes.is_empty() {
+                return Ok(());
+            }
+            self.write_all(writes)?;
+        }
+        Err("the awaited writes never end".into())
     }
 
     /// The owner's cycle. systemd works off its calls meanwhile, unless it is slow.
-    pub(crate) fn converge(&mut self, awaited: &[Arc<str>]) -> Verdict {
+    pub(crate) fn converge(&mut self) -> Verdict {
         let is_slow = self.rng.u8(..100) < self.delays;
         for _ in 0..1000 {
             let Some(agent) = &mut self.agent else { return Ok(()) };
             for probe in agent.node.probes(self.now) {
                 self.probe(probe);
             }
-            let writes = self.agent.as_mut().map(|agent| agent.node.writes(self.now, awaited)).unwrap_or_default();
+            let writes = self.agent.as_mut().map(|agent| agent.node.writes(self.now)).unwrap_or_default();
             if !writes.is_empty() {
                 self.write_all(writes)?;
                 continue;
@@ -171,11 +195,13 @@ impl World {
         // A record moves nothing, and a call is judged as it lands.
         let is_judged =
             |write: &Write| matches!(&write.action, Action::File(setting) if setting.file() != File::Record);
-        let intent = writes.iter().any(is_judged).then(|| self.snapshot()).flatten();
+        let is_call = |write: &Write| matches!(write.action, Action::Call(_));
+        let intent = writes.iter().any(|it| is_judged(it) || is_call(it)).then(|| self.snapshot()).flatten();
         for write in writes {
+            let then = intent.as_ref().filter(|_| is_call(&write)).map(|intent| self.containers(intent));
             let intent = intent.as_ref().filter(|_| is_judged(&write));
             let before = intent.map(|intent| (intent, self.overlaps(intent), self.before_write(&write.cgroup)));
-            let outcome = self.write(&write)?;
+            let outcome = self.write(&write, then.unwrap_or_default())?;
             if let Some((intent, overlaps, before)) = before {
                 self.judge_write(intent, format_args!("{:?} on {}", write.action, write.cgroup), &overlaps)?;
                 self.judge_harm(&write.cgroup, &before, true)?;
@@ -192,7 +218,7 @@ impl World {
         Ok(())
     }
 
-    fn write(&mut self, Write { cgroup, record, action, .. }: &Write) -> Verdict<WriteOutcome> {
+    fn write(&mut self, Write { cgroup, record, action }: &Write, then: Containers) -> Verdict<WriteOutcome> {
         if !self.host.kernel.cgroups.contains_key(cgroup) {
             return Ok(WriteOutcome::Gone);
         }
@@ -203,6 +229,7 @@ impl World {
                 if is_injected { Err("injected".into()) } else { self.host.kernel.write(cgroup, setting.clone()) };
             self.note(|| format!("  write {cgroup} {} = {setting}: {result:?}", setting.file()));
             if let Err(error) = result {
+                self.judge.failed_writes += 1;
                 return Ok(WriteOutcome::Failed(error));
             }
         }
@@ -216,12 +243,21 @@ impl World {
             settings: settings.clone(),
             stage: Stage::Queued,
             is_orphaned: false,
+            then,
+            is_overtaken: false,
         });
         Ok(WriteOutcome::Sent)
     }
 
     /// Takes one call one stage further. False if there is none.
     pub(crate) fn advance_call(&mut self) -> Verdict<bool> {
+        if self.is_connecting() && self.host.calls.iter().all(|call| !call.is_orphaned) {
+            self.note(|| "  systemd answers".into());
+            self.agent.iter_mut().for_each(|agent| agent.is_connecting = false);
+            self.read_all();
+            self.tell(Event::EarlierCallsLanded);
+            return Ok(true);
+        }
         if self.host.calls.is_empty() {
             return Ok(false);
         }
@@ -261,13 +297,25 @@ impl World {
             let was_on = |id: &CgroupId, cpu| kernel_before.effective(id).contains(cpu);
             let is_harmless = |(victim, cpu, other): &(CgroupId, CpuId, CgroupId)| {
                 let before = [victim, other].map(|id| was_on(id, *cpu));
+                // No agent can take a call back. It can only wait with pinning to a CPU that it decides on later.
+                let is_decided_later = call
+                    .then
+                    .get(victim)
+                    .is_some_and(|(cpus, own)| !own.contains(*cpu) && *cpus == kernel_before.cgroups[victim].cpus);
+                let was_pinned = |id| call.then.get(id).is_some_and(|(_, own)| !own.is_empty());
+                let were_peers = was_pinned(victim) && was_pinned(other);
                 is_on_pool(victim)
                     || before == [true; 2]
-                    || (before == [false; 2] && victim.pod_uid() == other.pod_uid())
+                    || is_decided_later
+                    || ((before == [false; 2] || call.is_overtaken || were_peers)
+                        && victim.pod_uid() == other.pod_uid())
             };
             overlaps.extend(self.overlaps(&intent).into_iter().filter(is_harmless));
             self.judge_write(&intent, "a late call", &overlaps)?;
         }
+        // A CPU that goes offline lets all that were pinned to it run on their parent's, with or without a call.
+        let is_offline = |it: &Setting| matches!(it, Setting::Cpus(cpus) if !cpus.is_empty() && cpus.is_disjoint(&self.host.kernel.online));
+        let before = if call.settings.iter().any(is_offline) { before.without_ceilings() } else { before };
         self.judge_harm(&call.cgroup, &before, !call.is_orphaned)?;
         if call.is_orphaned {
             self.judge.disturb(&call.cgroup);
@@ -304,6 +352,7 @@ impl World {
                     self.tell(Event::Generation { pod: key, generation: self.pods[index].api.generation, asked });
                 }
                 Effect::Probe(probe) => has_probed |= self.probe(probe),
+                Effect::Announce { pod, message, .. } => self.note(|| format!("  event on {}: {message}", pod.uid)),
                 _ => {}
             }
         }
@@ -312,7 +361,7 @@ impl World {
 
     fn judge_cycle(&mut self) -> Verdict {
         let is_current = self.agent.as_ref().is_some_and(|agent| agent.watch.is_empty());
-        let is_idle = is_current && self.host.calls.is_empty() && self.is_bus_up && self.write_failures == 0;
+        let is_idle = is_current && !self.is_systemd_busy() && self.is_bus_up && self.write_failures == 0;
         for pod in self.pods.iter_mut().filter(|pod| is_idle && is_steady(pod)) {
             pod.recent_sizes = vec![pod.facts.admitted.clone()];
         }

@@ -17,6 +17,12 @@ pub(crate) struct Before {
     state: Option<CgroupState>,
 }
 
+impl Before {
+    pub(crate) fn without_ceilings(self) -> Self {
+        Self { ceilings: BTreeMap::new(), ..self }
+    }
+}
+
 impl Pod {
     /// The highest CPU limit that the agent can rightly believe the cgroup to have.
     fn limit(&self, id: &CgroupId) -> u64 {

@@ -9,6 +9,7 @@ use numapod_podspec::{ConditionReason, PlacedCondition, PodState, Role};
 use numapod_topology::{CpuId, CpuSet};
 
 use crate::kubelet::{Pod, limit_settings};
+use crate::systemd::Containers;
 use crate::world::World;
 
 pub(crate) type Verdict<T = ()> = Result<T, String>;
@@ -26,6 +27,7 @@ pub(crate) struct Judge {
     pub vandalized: BTreeSet<Arc<str>>,
     /// systemd has reset files that numapod could not put back at once, or not tell it about.
     pub has_resets: bool,
+    pub failed_writes: u64,
     pub checked_writes: u64,
     pub checked_placements: u64,
 }
@@ -75,11 +77,8 @@ impl World {
             .collect();
         let mut overlaps = BTreeSet::new();
         for (victim, own) in pinned(intent) {
-            let Some(state) =
-                self.host.kernel.cgroups.get(victim).filter(|state| state.cpus.len() < self.host.kernel.online.len())
-            else {
-                continue;
-            };
+            let state = self.host.kernel.cgroups.get(victim);
+            let Some(state) = state.filter(|state| !self.host.kernel.online.is_subset(&state.cpus)) else { continue };
             let on = &(&state.cpus & own) & &self.host.kernel.effective(victim);
             // Exclusive containers of one pod are pinned one after the other.
             let is_peer =
@@ -89,6 +88,23 @@ impl World {
             }
         }
         overlaps
+    }
+
+    pub(crate) fn containers(&self, intent: &Snapshot) -> Containers {
+        let own = |id| pinned(intent).filter(|(other, _)| *other == id).map(|(_, cpus)| cpus).collect();
+        let kernel = &self.host.kernel;
+        kernel.containers().map(|id| (id.clone(), (kernel.cgroups[id].cpus.clone(), own(id)))).collect()
+    }
+
+    /// A cpuset was changed, and not by the agent.
+    pub(crate) fn disturb(&mut self, id: &CgroupId) {
+        self.judge.disturb(id);
+        self.overtake_calls(id);
+    }
+
+    /// Something has happened to this pod that could not wait for its calls.
+    pub(crate) fn overtake_calls(&mut self, id: &CgroupId) {
+        self.host.calls.iter_mut().for_each(|call| call.is_overtaken |= call.cgroup.pod_uid() == id.pod_uid());
     }
 
     pub(crate) fn judge_write(
@@ -144,7 +160,7 @@ impl World {
                     require(is_fine, || format!("{id} moved from {old} to {new} in {resizes} resizes"))?;
                 }
             }
-            if report.view.state == PodState::Placed && report.applied && self.host.calls.is_empty() {
+            if report.view.state == PodState::Placed && report.applied && !self.is_systemd_busy() {
                 self.judge.placed.insert(pod.uid.clone(), (pod.sizes, report.view.cpus.clone(), running));
             }
         }

@@ -18,12 +18,12 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     pub(crate) fn new(machine: &Machine, cannot_clear: bool) -> Self {
-        let top = [CgroupId::Root].into_iter().chain(QosClass::ALL.map(CgroupId::Qos));
+        let parents = [CgroupId::Root].into_iter().chain(QosClass::ALL.map(CgroupId::Qos));
         Self {
             online: machine.online().clone(),
             possible: (machine.online().clone(), machine.nodes().iter().map(|node| node.id).collect()),
             cannot_clear,
-            cgroups: top.map(|id| (id, CgroupState::default())).collect(),
+            cgroups: parents.map(|id| (id, CgroupState::default())).collect(),
         }
     }
 

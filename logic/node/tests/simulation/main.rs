@@ -60,9 +60,16 @@ fn no_fault_shares_loses_or_moves_a_cpu() {
     assert!(writes > 0 && placements > 0);
 }
 
+/// Each found a fault that takes thousands of seeds to meet again.
 #[test]
-fn a_pods_quota_is_back_before_a_late_call_widens_its_parent() {
-    World::new(20_982, machine(), None).run().unwrap();
+fn seeds_that_once_failed_pass() {
+    let seeds = [
+        20_982, 31_309, 35_702, 41_138, 41_258, 44_798, 46_897, 50_647, 51_126, 60_082, 61_011, 61_109, 100_517,
+        103_397, 110_905, 115_789, 119_692,
+    ];
+    for seed in seeds {
+        assert_eq!(World::new(seed, machine(), None).run(), Ok(()), "seed {seed}");
+    }
 }
 
 #[track_caller]

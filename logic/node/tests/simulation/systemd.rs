@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use numapod_cgroupv2::{CgroupId, CgroupState, File, Setting};
+use numapod_topology::CpuSet;
 
 use crate::kernel::Kernel;
 
@@ -27,7 +28,13 @@ pub(crate) struct Call {
     pub stage: Stage,
     /// The agent that made it was killed, so nobody puts back what it resets, or hears its answer.
     pub is_orphaned: bool,
+    pub then: Containers,
+    /// Since it was made, a container of its pod has started, or something else has changed a cpuset there.
+    pub is_overtaken: bool,
 }
+
+/// Each container's `cpuset.cpus`, and the exclusive CPUs that were meant for it, when a call was made.
+pub(crate) type Containers = BTreeMap<CgroupId, (CpuSet, CpuSet)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use jiff::{SignedDuration, Timestamp};
-use numapod_cgroupv2::{CgroupId, CgroupState, File};
+use numapod_cgroupv2::{CgroupId, CgroupState, File, Setting};
 use numapod_node::{Admission, Event, Isolation, Mode, Phase, Quota, Repair, Settings};
 use numapod_podspec::Rules;
 use numapod_topology::{CpuId, Machine};
@@ -216,7 +216,7 @@ impl World {
         self.note(|| format!("vandal: {id} {setting:?}"));
         self.judge.has_foreign_writes = true;
         if setting.file() == File::Cpus {
-            self.judge.disturb(&id);
+            self.disturb(&id);
             self.judge.vandalized.extend(id.pod_uid().cloned());
         }
         self.host.kernel.cgroups.entry(id.clone()).and_modify(|state| state.set(setting));
@@ -250,9 +250,11 @@ impl World {
         self.judge.has_resets = true;
         let before = self.host.kernel.clone();
         self.host.reload();
-        // What systemd could not be told of is off its CPUs until it is repaired.
-        for id in before.cgroups.keys().filter(|id| before.cgroups[id].cpus != self.host.kernel.cgroups[id].cpus) {
-            self.judge.disturb(id);
+        // A cgroup whose unit lacks its cpuset is off its CPUs until it is repaired.
+        for (id, state) in &before.cgroups {
+            if state.cpus != self.host.kernel.cgroups[id].cpus {
+                self.disturb(id);
+            }
         }
         self.read_all();
     }
@@ -265,6 +267,8 @@ impl World {
         }
         self.note(|| format!("hotplug {cpu:?}"));
         self.judge.lose_cpu(cpu);
+        let lists_it = |it: &Setting| matches!(it, Setting::Cpus(cpus) if cpus.contains(cpu));
+        self.host.calls.iter_mut().for_each(|call| call.is_overtaken |= call.settings.iter().any(lists_it));
         self.tell(Event::Machine(self.current_machine()));
         self.read_all();
     }
@@ -287,7 +291,7 @@ impl World {
         for id in reset {
             self.note(|| format!("systemd applies {id} for the kubelet"));
             self.judge.has_resets = true;
-            self.judge.disturb(&id);
+            self.disturb(&id);
             self.read(&id);
         }
         match step {
@@ -305,12 +309,21 @@ impl World {
                 self.note(|| format!("hook {uid} {} {:?} {:?}", container.id, container.phase, container.cpu_shares));
                 let starts = (container.phase == Phase::Starting)
                     .then(|| CgroupId::Container(uid.clone(), container.id.clone()));
+                starts.iter().for_each(|id| self.overtake_calls(id));
                 self.read(&id);
                 self.tell(Event::Container(container));
-                self.converge(std::slice::from_ref(&uid))?;
+                let failed_before = self.judge.failed_writes;
+                self.write_awaited(&uid)?;
+                let is_undecided = |world: &Self| {
+                    world.agent.as_ref().is_some_and(|it| matches!(it.node.admission(&uid), Admission::Undecided(_)))
+                };
+                // A write that has just failed is a finding only after the next whole cycle.
+                if !is_undecided(self) && self.judge.failed_writes == failed_before {
+                    starts.iter().try_for_each(|id| self.judge_start(id))?;
+                }
+                self.converge()?;
                 // A container is let go when its time is up, and a slow systemd can take longer than that.
-                let is_late = |agent: &Agent| matches!(agent.node.admission(&uid), Admission::Undecided(_));
-                let is_excused = !self.host.calls.is_empty() && self.agent.as_ref().is_some_and(is_late);
+                let is_excused = self.is_systemd_busy() && is_undecided(self);
                 starts.filter(|_| !is_excused).map_or(Ok(()), |id| self.judge_start(&id))?;
             }
             Step::Started(container) if has_nri => {
@@ -330,7 +343,7 @@ impl World {
         self.now += SignedDuration::from_millis(millis);
         self.note(|| format!("{millis} ms pass, then a scan"));
         self.scan();
-        self.converge(&[])
+        self.converge()
     }
 
     /// No more faults: everything that was begun is finished, and every retry has its turn.
