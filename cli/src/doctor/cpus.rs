@@ -1,6 +1,5 @@
 //! Checks of the CPUs: what is kept back from pods, and who else hands them out.
 
-use numapod_cgroupv2::{CgroupId, QosClass};
 use numapod_config::Config;
 use numapod_node::{FindingKind, Isolation};
 use numapod_planner::reserved_cpus;
@@ -8,6 +7,7 @@ use numapod_topology::{CpuSet, Machine};
 
 use super::cgroups::States;
 use super::check::Check;
+use super::pins;
 use crate::findings::Finding;
 use crate::output::counted;
 
@@ -60,14 +60,10 @@ pub(super) fn check_other_placers(is_static: bool, findings: &[Finding], states:
             REMOVE,
         );
     }
-    // numapod confines the BestEffort cgroup before it pins anything, so without that any pin is someone else's.
-    let confined =
-        states.iter().filter(|(_, state)| !state.cpus.is_empty() && !machine.online().is_subset(&state.cpus));
-    let by_numapod = confined.clone().any(|(id, _)| *id == CgroupId::Qos(QosClass::BestEffort));
-    let mut pinned = confined.filter(|(id, _)| id.pod_uid().is_some() && !by_numapod);
-    match pinned.next() {
+    let pinned = pins::foreign(states, machine);
+    match pinned.first() {
         Some((id, state)) => {
-            let count = counted(1 + pinned.count(), "cgroup");
+            let count = counted(pinned.len(), "cgroup");
             Check::warn(NAME, format!("something else pins {count}, such as {id} to {}", state.cpus), REMOVE)
         }
         None => Check::ok(NAME, "no sign of another CPU placer"),

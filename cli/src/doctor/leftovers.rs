@@ -1,10 +1,11 @@
 //! The check for placements that no agent looks after.
 
-use numapod_cgroupv2::{CgroupId, CgroupState, QosClass};
-use numapod_topology::{CpuSet, Machine};
+use numapod_cgroupv2::{CgroupId, CgroupState};
+use numapod_topology::Machine;
 
 use super::cgroups::States;
 use super::check::Check;
+use super::pins::unrecorded_pool;
 
 const NAME: &str = "leftovers";
 
@@ -20,19 +21,11 @@ pub(super) fn check(states: &States, machine: &Machine) -> Check {
     }
 }
 
-/// Release 0.1.0 kept no records. It confines the BestEffort cgroup before it pins anything. Others do that too, but put
-/// no pod of another class on those CPUs alone, or beside them.
 fn sign_of_numapod(states: &States, machine: &Machine) -> Option<String> {
     // The cgroup of a pod that has ended keeps its record until it is removed.
     let is_live = |id: &CgroupId, state: &CgroupState| state.populated || id.pod_uid().is_none();
     if let Some((id, _)) = states.iter().find(|(id, state)| state.record.is_some() && is_live(id, state)) {
         return Some(format!("it has changed {id}"));
     }
-    let confining = |cpus: &&CpuSet| !cpus.is_empty() && !machine.online().is_subset(cpus);
-    let of_class = |class| states.iter().find(|(id, _)| *id == CgroupId::Qos(class)).map(|(_, state)| &state.cpus);
-    let pool = of_class(QosClass::BestEffort).filter(confining)?;
-    let pods = states.iter().filter(|(id, state)| id.pod_uid().is_some() && state.class != Some(QosClass::BestEffort));
-    let mut sets = pods.map(|(_, state)| &state.cpus).filter(confining);
-    let is_numapods = sets.any(|cpus| cpus == pool || cpus.is_disjoint(pool));
-    is_numapods.then(|| format!("BestEffort pods are kept on CPUs {pool}"))
+    unrecorded_pool(states, machine).map(|pool| format!("BestEffort pods are kept on CPUs {pool}"))
 }

@@ -8,6 +8,7 @@ mod check;
 mod cpus;
 mod leftovers;
 mod peers;
+mod pins;
 
 use std::fmt;
 use std::path::PathBuf;

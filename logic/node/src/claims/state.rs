@@ -20,7 +20,7 @@ pub(crate) enum Placer {
 }
 
 impl Placer {
-    pub(super) fn of(observed: &Observed, mode: Mode) -> Self {
+    pub(crate) fn of(observed: &Observed, mode: Mode) -> Self {
         match mode {
             _ if observed.kubelet.is_static() => Self::Kubelet,
             Mode::Enforce => Self::Numapod,

@@ -95,3 +95,24 @@ fn where_the_runtime_does_not_say_the_group_kill_goes_by_other_containers_or_is_
     assert_eq!(unheard(true), (vec!["poddb/app memory.oom.group = 1".to_owned()], Vec::new()));
     assert_eq!(unheard(false), (Vec::new(), vec![FindingKind::Unverified]));
 }
+
+#[test]
+fn an_earlier_agents_call_is_no_drift_though_it_is_read_with_systemds_first_answer() {
+    let mut earlier = Fixture::with([single("db", "2")]);
+    earlier.observe(Event::SystemdConnected(true));
+    earlier.settle();
+    let mut node = Fixture { files: earlier.files, ..Fixture::stopped() };
+    node.observe(Event::Pod(Box::new(single("db", "2"))));
+    node.observe(Event::SystemdConnected(true));
+    node.start();
+    node.write();
+    let mut is_drift = |cpus| {
+        node.set(&BEST_EFFORT, Setting::Cpus(set(cpus)));
+        node.observe(Event::EarlierCallsLanded);
+        let is_drift = node.cycle().diff.changes.iter().any(|change| change.is_drift);
+        node.settle();
+        is_drift
+    };
+    assert!(!is_drift("0-6"));
+    assert!(is_drift("0-5"), "a later write is another's");
+}

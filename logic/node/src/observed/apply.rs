@@ -35,7 +35,7 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
         Event::ApiConnected(is_up) => observed.api = Some(is_up),
         Event::RuntimeConnected(is_up) => observed.runtime = Some(is_up),
         Event::SystemdConnected(is_up) => observed.systemd = Some(is_up),
-        Event::EarlierCallsLanded => observed.earlier_calls_landed = true,
+        Event::EarlierCallsLanded => observe_earlier_calls(observed),
         Event::Kubelet(report) => observe_kubelet(observed, &report, now),
         Event::Container(container) => {
             let is_own = settings.is_own_pod(&container.pod_uid);
@@ -75,6 +75,21 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
         infer_records(observed);
         observed.is_complete = true;
     }
+}
+
+/// What those calls wrote may have been read since the last cycle, and is not another writer's doing.
+fn observe_earlier_calls(observed: &mut Observed) {
+    if std::mem::replace(&mut observed.earlier_calls_landed, true) {
+        return;
+    }
+    let mut activity = std::mem::take(&mut observed.activity);
+    let inherited = activity.iter_mut().filter(|(id, _)| find(observed, id).is_some_and(|it| it.unit.is_inherited));
+    for happening in inherited.flat_map(|(_, happenings)| happenings) {
+        if let Happening::Changed(file) = *happening {
+            *happening = Happening::Applied(file);
+        }
+    }
+    observed.activity = activity;
 }
 
 fn exists(pod: &Pod) -> bool {

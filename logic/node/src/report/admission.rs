@@ -1,10 +1,10 @@
 //! Whether a pod's containers may start.
 
 use super::progress::{Outcome, Progress};
-use crate::claims::Claims;
+use crate::claims::{Claims, Placer};
 use crate::effect::Admission;
 use crate::observed::Observed;
-use crate::settings::{Mode, Settings};
+use crate::settings::Settings;
 
 pub(crate) fn admission(
     uid: &str,
@@ -13,7 +13,7 @@ pub(crate) fn admission(
     outcome: &Outcome,
     settings: &Settings,
 ) -> Admission {
-    if settings.mode != Mode::Enforce || observed.kubelet.is_static() {
+    if Placer::of(observed, settings.mode) != Placer::Numapod {
         return Admission::Start;
     }
     let Some(claims) = claims else {
