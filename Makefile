@@ -9,9 +9,6 @@ NUMAPOD_TOOLS := $(abspath $(CARGO_TARGET_DIR))/tools
 PATH := $(NUMAPOD_TOOLS)/bin:$(PATH)
 export CARGO CARGO_TARGET_DIR NUMAPOD_BIN NUMAPOD_TOOLS PATH
 
-# XML exports of the machines in hwloc's test suite, which this repository does not hold.
-export NUMAPOD_TOPOLOGIES ?= $(abspath ../shared/topologies)
-
 IMAGE_ARCHIVE := dist/numapod-image.tar
 LAB_TARGETS := demo e2e e2e-full compare
 
@@ -31,10 +28,11 @@ build:
 test:
 	@scripts/need toolchain dbus-daemon
 	$(CARGO) test --workspace
-ifneq ($(wildcard $(NUMAPOD_TOPOLOGIES)/*.xml),)
+# A folder with XML exports of the machines in hwloc's test suite, which this repository does not hold.
+ifdef NUMAPOD_TOPOLOGIES
 	$(CARGO) test --workspace --tests -- --ignored recorded_machines
 else
-	@echo "SKIPPED, for want of hwloc's XML files in $(NUMAPOD_TOPOLOGIES): the tests on recorded machines" >&2
+	@echo "SKIPPED, for want of hwloc's XML files in NUMAPOD_TOPOLOGIES: the tests on recorded machines" >&2
 endif
 	@scripts/if-available promtool $(CARGO) test --workspace --lib -- --ignored promtool
 	@scripts/if-available helm scripts/check-chart

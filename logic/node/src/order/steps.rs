@@ -63,7 +63,8 @@ pub(super) fn step(list: &mut List, change: &Change, pass: Pass) -> bool {
 }
 
 /// Whether an earlier agent's call may yet change a container of its pod, which could then be left without a CPU in
-/// common with the pod. systemd soon settles that. A program that is about to start is pinned without waiting.
+/// common with the pod. systemd soon settles that. A program that is about to start on CPUs that its pod
+/// already has is pinned without waiting.
 fn may_be_crossed(list: &List, index: usize) -> bool {
     let tree = list.tree;
     tree.pod_of(index).is_some_and(|entry| entry.containers().any(|(other, _)| tree.may_have_earlier_call(other)))
