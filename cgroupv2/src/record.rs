@@ -7,7 +7,7 @@ use numapod_topology::{CpuSet, NodeSet};
 use serde::{Deserialize, Serialize};
 
 pub(crate) const ATTRIBUTE: &str = "user.numapod.v1";
-const MAX_CPUS_VALUES: usize = 8;
+const MAX_CPUS_VALUES: usize = 16;
 /// Far above the lists that numapod writes.
 const MAX_SETS: usize = 64;
 

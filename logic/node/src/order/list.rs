@@ -135,6 +135,11 @@ impl<'a> List<'a> {
                     record.add_cpus(record.cpus_before.clone());
                 }
                 let present = record.cpus.iter().find(|it| holds_cpus(self.cpusets.cpus(index), it, online)).cloned();
+                // No older value can come back. A full list could otherwise lose the one that systemd has.
+                let is_idle = cgroup.unit.in_flight.is_none() && !self.calls.contains(&index);
+                if let Some(acknowledged) = cgroup.unit.acknowledged_cpus().filter(|_| is_idle) {
+                    record.cpus.retain(|it| holds_cpus(acknowledged, it, online) || Some(it) == present.as_ref());
+                }
                 record.add_cpus(cpus.clone());
                 // A full list makes room, but the file must still count as numapod's if this write is never made.
                 present.into_iter().for_each(|cpus| record.add_cpus(cpus));

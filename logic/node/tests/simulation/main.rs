@@ -31,6 +31,12 @@ fn seeds() -> Range<u64> {
     bounds.expect("SEEDS has the form 0..1000")
 }
 
+/// A record's full list of cpusets must not lose the one that systemd has.
+#[test]
+fn a_cpuset_that_systemd_brings_back_after_many_others_is_still_numapods() {
+    assert_eq!(World::new(203_987, machine(), None).run(), Ok(()));
+}
+
 #[test]
 fn no_fault_shares_loses_or_moves_a_cpu() {
     let (machine, threads) = (machine(), std::thread::available_parallelism().map_or(1, usize::from));
