@@ -30,6 +30,11 @@ pub(super) fn write_report(f: &mut Formatter<'_>, report: &Report<'_>) -> fmt::R
         write!(f, "\n{HEADING}Waiting and short pods{HEADING:#}\n{unplaced}")?;
     }
 
+    if report.total.missing_cpus > 0 {
+        let missing = counted(report.total.missing_cpus as usize, "exclusive CPU");
+        writeln!(f, "Short pods lack {missing}, which the kubelet counts as applied.")?;
+    }
+
     let mut lost = Table::new(["POD", "NODE", "REASON"]);
     for pod in &report.lost_cpus {
         lost.row([&format!("{}/{}", pod.namespace, pod.name), pod.node, pod.reason]);

@@ -78,7 +78,7 @@ Pending resizes
 shop/db on n1: STUCK, deferred for 3h
   requests    cpu 2 -> 6
   shortfall   2 cpu
-  kubelet     the cause
+  kubelet     Node didn't have enough resource: cpu
   next step   free 2 cpu on the node, or ask for less
   preemption  where it is turned on (Kubernetes 1.37), it could evict:
               shop/batch (priority 0, frees 4 cpu and 1Gi memory, breaks PodDisruptionBudget batch)
@@ -246,4 +246,29 @@ fn the_kubeconfig_may_come_from_the_environment() {
     let cluster = Cluster::with_node("8");
     let output = crate::support::command(&["capacity"]).env("KUBECONFIG", cluster.api.kubeconfig()).output().unwrap();
     assert!(output.status.success() && output.stdout.ends_with(b"No resize is pending.\n"), "{output:?}");
+}
+
+#[test]
+fn a_resize_that_is_deferred_for_another_cause_than_room_says_so() {
+    for (message, step) in [
+        ("The node had condition: [DiskPressure]. ", "relieve the node's DiskPressure"),
+        ("Predicate NodeAffinity failed", "mend what the kubelet names"),
+    ] {
+        let cluster = Cluster::with_node("8");
+        cluster.add([Pod::new("db", "2").deferred("1").with("status.conditions.0.message", message)]);
+        let resize = cluster.json(&[])["resizes"][0].take();
+        assert!(resize["nextStep"].as_str().unwrap().starts_with(step), "{resize}");
+    }
+}
+
+#[test]
+fn the_cpus_that_a_short_pod_lacks_are_counted_apart() {
+    let cluster = Cluster::with_node("8");
+    let short = Pod::new("db", "6").condition("numapod.io/Placed", "Short");
+    cluster.add([short.with("status.conditions.0.message", "CPUs 2-4,7 on NUMA node 0 (app: 2-4,7).")]);
+    let report = cluster.json(&[]);
+    for counted in [&report["total"], &report["nodes"][0], &report["unplaced"][0]] {
+        assert_eq!(counted["missingCpus"], 2);
+    }
+    assert!(cluster.run(&[]).stdout.contains("Short pods lack 2 exclusive CPUs"));
 }

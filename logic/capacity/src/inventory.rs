@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use numapod_podspec::{Capacity, ConditionReason, Headroom, PendingResize, PodFacts, PodState, Resources};
 
 use crate::budgets::{BudgetId, Budgets};
+use crate::text::amounts;
 
 #[derive(Default)]
 pub struct Inventory {
@@ -66,6 +67,7 @@ pub(crate) struct Unplaced {
     pub state: PodState,
     pub since: Option<Timestamp>,
     pub message: String,
+    pub missing_cpus: Option<u32>,
 }
 
 impl Inventory {
@@ -95,6 +97,27 @@ impl Inventory {
             (Err(error), _) => error.to_string(),
         };
         self.leave_out(format!("pod {}/{}: {cause}", pod.namespace().unwrap_or_default(), pod.name_any()));
+    }
+
+    /// Why a neighbour could be evicted if this pod of `node` were resized to `requests`.
+    pub fn eviction_risk(&self, node: &str, facts: &PodFacts, requests: Resources) -> Option<String> {
+        // With no Node there is no kubelet, and nothing to preempt for.
+        let host = self.nodes.get(node)?;
+        if let Some(unread) = &self.first_left_out {
+            return Some(format!("the room on node {node} is unknown: {unread}"));
+        }
+        let is_own = |other: &Tenant| other.namespace == facts.namespace && other.name == facts.name;
+        let pod = host.pods.iter().find(|other| is_own(other))?;
+        let has_victims = host.pods.iter().any(|other| other.is_evictable() && other.class.priority < facts.priority);
+        if !has_victims || host.opted_out || !(pod.class.preempts || facts.is_critical()) {
+            return None;
+        }
+        // What others only wait for may be admitted first, and so stands in the way of growth.
+        let grows = !requests.saturating_sub(pod.held).is_zero();
+        let counted = |other: &Tenant| if grows { other.committed } else { other.held };
+        let others = host.sum(counted).saturating_sub(counted(pod));
+        let lacking = amounts(host.shortfall(requests, others));
+        (!lacking.is_empty()).then(|| format!("node {node} lacks {lacking}, and would evict other pods for this one"))
     }
 
     /// What a report from this inventory lacks.
@@ -168,6 +191,6 @@ impl Unplaced {
         };
         // A readiness gate keeps the status true, and then the condition's time is when the pod was first placed.
         let since = facts.condition_since.filter(|_| !condition.is_true);
-        Some(Self { state, since, message: condition.message.clone() })
+        Some(Self { state, since, message: condition.message.clone(), missing_cpus: facts.missing_cpus() })
     }
 }

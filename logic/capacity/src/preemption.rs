@@ -2,7 +2,7 @@
 //!
 //! The choice follows the scheduler's: take every lower-priority pod off the node, then put back as many as fit,
 //! first those whose eviction would break a budget, and within each group the more important ones. Each resize is
-//! judged alone, and only by CPU and memory.
+//! judged alone, and only by CPU and memory. Pods that are ending or shrinking count in full until they have.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -18,7 +18,7 @@ use crate::inventory::{Host, Tenant};
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Possible,
-    /// The room is there, or other pods are already giving it up.
+    /// The room is there, or is being freed, and no other pod would be evicted meanwhile.
     NotNeeded,
     PolicyNever,
     NodeOptedOut,
@@ -51,7 +51,7 @@ impl<'a> Preemption<'a> {
         Self { outcome, victims: Vec::new() }
     }
 
-    /// For a pod of `host` whose resize to `desired` lacks room.
+    /// For a pod of `host` whose resize to `desired` is Deferred.
     pub(crate) fn new(host: &'a Host, pod: &Tenant, desired: Resources, budgets: Option<&'a Budgets>) -> Self {
         if !pod.class.preempts {
             return Self::without_victims(Outcome::PolicyNever);
@@ -59,12 +59,12 @@ impl<'a> Preemption<'a> {
         if host.opted_out {
             return Self::without_victims(Outcome::NodeOptedOut);
         }
-        let is_candidate = |other: &Tenant| other.is_evictable() && other.class.priority < pod.class.priority;
+        let is_candidate = |other: &Tenant| !other.is_static && other.class.priority < pod.class.priority;
         let mut candidates: Vec<&Tenant> = host.pods.iter().filter(|other| is_candidate(other)).collect();
         if candidates.is_empty() {
             return Self::without_victims(Outcome::NoLowerPriority);
         }
-        let stays = |other: &Tenant| !(other.terminating || is_candidate(other) || std::ptr::eq(other, pod));
+        let stays = |other: &Tenant| !(is_candidate(other) || std::ptr::eq(other, pod));
         let mut staying = host.sum(|other| if stays(other) { other.committed } else { Resources::default() });
         let fits = |others| host.shortfall(desired, others).is_zero();
         if !fits(staying) {
@@ -79,9 +79,12 @@ impl<'a> Preemption<'a> {
             let with_it = staying.saturating_add(other.committed);
             if fits(with_it) {
                 staying = with_it;
-            } else {
+            } else if other.is_evictable() {
                 evicted.push(other);
             }
+        }
+        if evicted.is_empty() {
+            return Self::without_victims(Outcome::NotNeeded);
         }
         evicted.reverse();
         // Marked afresh, as the pods that were put back use up no disruptions.

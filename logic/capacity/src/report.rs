@@ -29,11 +29,14 @@ pub struct NodeReport<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Sums {
     pub allocatable: Resources,
     pub applied: Resources,
     pub pending: Pending,
     pub committed: Resources,
+    /// The exclusive CPUs that short pods lack. The kubelet counts them as applied.
+    pub missing_cpus: u32,
 }
 
 #[derive(Serialize)]
@@ -51,6 +54,8 @@ pub struct UnplacedReport<'a> {
     pub node: &'a str,
     pub state: PodState,
     pub age_seconds: Option<i64>,
+    /// Only for a short pod.
+    pub missing_cpus: Option<u32>,
     pub reason: &'a str,
 }
 
@@ -65,11 +70,14 @@ pub struct LostCpusReport<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(inventory: &'a Inventory, clock: Clock) -> Self {
-        let mut total = Capacity::default();
+        let (mut total, mut total_missing) = (Capacity::default(), 0_u32);
         let (mut nodes, mut unplaced, mut lost_cpus, mut resizes) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (node, host) in &inventory.nodes {
             total.merge(&host.capacity);
-            nodes.push(NodeReport { name: node, sums: Sums::from(&host.capacity) });
+            let missing =
+                host.pods.iter().filter_map(|pod| pod.unplaced.as_ref()?.missing_cpus).fold(0, u32::saturating_add);
+            total_missing = total_missing.saturating_add(missing);
+            nodes.push(NodeReport { name: node, sums: Sums::new(&host.capacity, missing) });
             for pod in &host.pods {
                 resizes.extend(ResizeReport::new((node, host), pod, inventory.budgets.as_ref(), clock));
                 unplaced.extend(pod.unplaced.as_ref().map(|unplaced| UnplacedReport {
@@ -78,6 +86,7 @@ impl<'a> Report<'a> {
                     node,
                     state: unplaced.state,
                     age_seconds: clock.age_seconds(unplaced.since),
+                    missing_cpus: unplaced.missing_cpus,
                     reason: &unplaced.message,
                 }));
                 lost_cpus.extend(pod.lost_cpus.as_deref().map(|reason| LostCpusReport {
@@ -89,7 +98,14 @@ impl<'a> Report<'a> {
             }
         }
         resizes.sort_by_key(|resize| (resize.state, Reverse(resize.age_seconds)));
-        Self { nodes, total: Sums::from(&total), unplaced, lost_cpus, resizes, warnings: inventory.warnings() }
+        Self {
+            nodes,
+            total: Sums::new(&total, total_missing),
+            unplaced,
+            lost_cpus,
+            resizes,
+            warnings: inventory.warnings(),
+        }
     }
 
     pub fn has_finding(&self) -> bool {
@@ -99,14 +115,15 @@ impl<'a> Report<'a> {
     }
 }
 
-impl From<&Capacity> for Sums {
-    fn from(capacity: &Capacity) -> Self {
+impl Sums {
+    fn new(capacity: &Capacity, missing_cpus: u32) -> Self {
         let pending = |direction| PendingReason::ALL.map(|reason| (reason, capacity.pending(direction, reason))).into();
         Self {
             allocatable: capacity.allocatable,
             applied: capacity.applied,
             pending: Pending { up: pending(Direction::Up), down: pending(Direction::Down) },
             committed: capacity.committed,
+            missing_cpus,
         }
     }
 }

@@ -78,6 +78,12 @@ impl<'a> ResizeReport<'a> {
             }
             PendingReason::Infeasible => format!("ask for {lacking} less, or re-create the pod on a larger node"),
             _ if !host.ready => "bring the node back: it is not Ready".into(),
+            PendingReason::Deferred if let Some(conditions) = node_conditions(&pending.message) => {
+                format!("relieve the node's {conditions}: until then the kubelet refuses this resize")
+            }
+            PendingReason::Deferred if !is_about_room(&pending.message) => {
+                "mend what the kubelet names: it refuses for another cause than room".into()
+            }
             PendingReason::Deferred if !room_is_coming => format!("free {lacking} on the node, or ask for less"),
             PendingReason::Deferred if !shortfall.is_zero() && is_overdue => {
                 "check the pods that are ending or shrinking on the node: they hold the room".into()
@@ -92,10 +98,12 @@ impl<'a> ResizeReport<'a> {
             PendingReason::Unobserved => "wait: the kubelet has not answered yet".into(),
         };
         let preemption = (pending.reason == PendingReason::Deferred).then(|| {
-            if room_is_coming {
-                Preemption::without_victims(Outcome::NotNeeded)
-            } else {
-                Preemption::new(host, pod, *desired, budgets)
+            // The scheduler does not wait for room that is on its way.
+            match Preemption::new(host, pod, *desired, budgets) {
+                it if room_is_coming && it.outcome != Outcome::Possible => {
+                    Preemption::without_victims(Outcome::NotNeeded)
+                }
+                it => it,
             }
         });
         Some(Self {
@@ -113,4 +121,14 @@ impl<'a> ResizeReport<'a> {
             preemption,
         })
     }
+}
+
+/// The kubelet defers a resize for whatever its admission refuses, and only the message tells the causes apart.
+fn is_about_room(message: &str) -> bool {
+    message.is_empty() || message.contains("didn't have enough resource")
+}
+
+/// From `The node had condition: [DiskPressure]. `
+fn node_conditions(message: &str) -> Option<&str> {
+    Some(message.split_once("The node had condition: [")?.1.split_once(']')?.0)
 }

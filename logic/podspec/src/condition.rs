@@ -1,5 +1,6 @@
 //! numapod's own condition on a pod.
 
+use numapod_topology::CpuSet;
 use serde::{Deserialize, Serialize};
 
 /// The type of numapod's pod condition.
@@ -45,6 +46,11 @@ impl PlacedCondition {
     /// For a pod that had exclusive CPUs, and is no longer eligible.
     pub fn lost_cpus(cause: &str, is_true: bool) -> Self {
         Self { is_true, reason: ConditionReason::NotEligible, message: format!("{LOST_CPUS}{cause}") }
+    }
+
+    /// The CPUs of a placed or short pod, with which the message begins: `CPUs 2-5 on NUMA node 0`.
+    pub fn cpus(&self) -> Option<CpuSet> {
+        self.message.strip_prefix("CPUs ")?.split_once(" on ")?.0.parse().ok()
     }
 
     pub fn is_lost_cpus(&self) -> bool {

@@ -5,8 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::annotations::Annotations;
 use crate::{
-    ContainerFacts, ContainerKind, PlacedCondition, PlacementPolicy, PodSize, ResizeConditions, Resource, Size,
+    ConditionReason, ContainerFacts, ContainerKind, PlacedCondition, PlacementPolicy, PodSize, ResizeConditions,
+    Resource, Rules, Size,
 };
+
+/// That of `system-cluster-critical`.
+const SYSTEM_CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Qos {
@@ -44,6 +48,8 @@ pub struct PodFacts {
     pub terminating: bool,
     /// The scheduler chose it as a victim.
     pub preempted: bool,
+    /// The kubelet ended it to make room for a critical pod.
+    pub preempted_by_kubelet: bool,
     /// It asks for extended resources, or has resource claims.
     pub wants_devices: bool,
     pub runtime_class: Option<String>,
@@ -82,6 +88,17 @@ impl PodFacts {
     /// Whether its condition says that it had exclusive CPUs, and is no longer eligible.
     pub fn has_lost_cpus(&self) -> bool {
         self.condition.as_ref().is_some_and(PlacedCondition::is_lost_cpus)
+    }
+
+    /// Whether the kubelet ends other pods to admit it, or a resize of it.
+    pub fn is_critical(&self) -> bool {
+        self.is_static || self.priority >= SYSTEM_CRITICAL_PRIORITY
+    }
+
+    /// How many exclusive CPUs it lacks, if its condition says that it is short.
+    pub fn missing_cpus(&self) -> Option<u32> {
+        let has = self.condition.as_ref().filter(|it| it.reason == ConditionReason::Short)?.cpus()?.count();
+        Some(self.intent(&self.admitted, &Rules::default()).demand?.cpus().saturating_sub(has))
     }
 
     /// Whether its own annotation turns placement off.

@@ -108,7 +108,8 @@ impl Pod {
     }
 
     pub(super) fn deferred(self, desired: &str) -> Self {
-        self.asking(&amounts(desired)).condition("PodResizePending", "Deferred")
+        let pod = self.asking(&amounts(desired)).condition("PodResizePending", "Deferred");
+        pod.with("status.conditions.0.message", "Node didn't have enough resource: cpu")
     }
 
     /// The pod's one condition, set five minutes ago.

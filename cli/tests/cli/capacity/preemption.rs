@@ -117,9 +117,16 @@ fn each_obstacle_is_named() {
 }
 
 #[test]
-fn nobody_is_evicted_for_room_that_is_there_or_on_its_way() {
-    let shrinking = Pod::new("batch", "6").resizing("4", "4").condition("PodResizeInProgress", "");
-    for neighbour in [Pod::new("batch", "4"), Pod::new("batch", "6").terminating(), shrinking] {
+fn nobody_is_evicted_for_room_that_is_there_or_that_the_victim_is_leaving() {
+    for neighbour in [Pod::new("batch", "4"), Pod::new("batch", "6").terminating()] {
         assert_eq!(preemption(&growing_to("4", [neighbour]))["outcome"], "not_needed");
     }
+}
+
+#[test]
+fn the_scheduler_does_not_wait_for_a_shrink_or_for_an_important_pod_to_end() {
+    let shrinking = Pod::new("batch", "6").resizing("4", "4").condition("PodResizeInProgress", "");
+    assert_eq!(victims(&growing_to("4", [shrinking])), ["batch"]);
+    let ending = Pod::new("peer", "4").priority("high", 1000).terminating();
+    assert_eq!(victims(&growing_to("4", [ending, Pod::new("batch", "2")])), ["batch"]);
 }

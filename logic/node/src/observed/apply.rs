@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use numapod_cgroupv2::{CgroupId, CgroupState, File, QosClass, Setting};
 use numapod_podspec::PodFacts;
 
@@ -97,6 +97,11 @@ fn exists(pod: &Pod) -> bool {
 }
 
 fn observe_pod(observed: &mut Observed, mut facts: PodFacts, settings: &Settings, now: Timestamp) {
+    let known = observed.pods.get(facts.cgroup_uid.as_str()).and_then(Pod::facts);
+    if facts.preempted_by_kubelet && known.is_some_and(|before| !before.preempted_by_kubelet && before.uid == facts.uid)
+    {
+        count_kubelet_preemption(observed, now);
+    }
     let pod = observed.pods.entry(Arc::from(facts.cgroup_uid.as_str())).or_default();
     if let Some(before) = pod.facts() {
         // Anyone can make a mirror pod that points at another pod's cgroup.
@@ -250,5 +255,16 @@ fn count_preemption(observed: &mut Observed, preemptor: Option<&str>) {
         Some(_) => PreemptionCause::Scheduling,
         None => PreemptionCause::Unknown,
     };
+    *observed.counters.preemptions.entry(cause).or_default() += 1;
+}
+
+/// The kubelet names no preemptor, but it only ever preempts for a critical pod: one that is resizing, or a new one.
+fn count_kubelet_preemption(observed: &mut Observed, now: Timestamp) {
+    // The victim's status can come after that of the finished resize.
+    let is_recent = |at: Timestamp| now.duration_since(at) < SignedDuration::from_mins(1);
+    let is_resizing = |pod: &Pod| pod.resizes.started().is_some() || pod.resizes.last_completed.is_some_and(is_recent);
+    let is_for_resize =
+        observed.pods.values().any(|pod| pod.facts().is_some_and(PodFacts::is_critical) && is_resizing(pod));
+    let cause = if is_for_resize { PreemptionCause::Resize } else { PreemptionCause::Scheduling };
     *observed.counters.preemptions.entry(cause).or_default() += 1;
 }

@@ -11,6 +11,7 @@ pub(super) fn read(facts: &mut PodFacts, status: &PodStatus) {
     // The class was fixed at creation, by the rules of that day, and decides where the pod's cgroup is.
     let mut classes = [Qos::Guaranteed, Qos::Burstable, Qos::BestEffort].into_iter();
     facts.qos = classes.find(|qos| status.qos_class.as_deref() == Some(qos.as_str())).unwrap_or(facts.qos);
+    facts.preempted_by_kubelet = status.reason.as_deref() == Some("Preempting");
     for condition in status.conditions.iter().flatten() {
         read_condition(facts, condition);
     }
