@@ -1,9 +1,10 @@
 //! The resize controller under its own service account, with a real Prometheus and kubelet.
 //!
-//! Pods are slow to start, so one test runs every story side by side, each with a pod and a policy of the same name.
+//! Pods are slow to start, so one test runs most stories side by side, each with a pod and a policy of the same name.
 
 use anyhow::{Context, Result, ensure};
 use numapod_tests::lab::{AGENT_NAMESPACE, Container, Lab, Manifest, Prometheus, eventually, scenario, throughout};
+use numapod_tests::prometheus as scripted;
 use serde_json::{Value, json};
 
 use crate::cast::{MIB, enforce, hold_memory};
@@ -67,7 +68,7 @@ fn resizes_pods_from_their_load() -> Result<()> {
         switch(lab, "pinned", "touch $switch")?;
         await_change(lab, "guarded", "Resize", "Applied")?;
         switch(lab, "guarded", "touch $switch")?;
-        await_condition(lab, "rationed", "Blocked", "True", "exceeded quota")?;
+        await_condition(lab, "rationed", "Blocked", "True", "ResourceQuota ration has 50m left")?;
         ensure_size(lab, "rationed", "100m", 0)?;
         let two_cpus = lab.until("load has grown pinned", |view| view.exclusive("pinned", "app", 2))?;
         ensure!(one_cpu.is_subset(&two_cpus), "pinned went from CPUs {one_cpu} to {two_cpus}");
@@ -98,6 +99,50 @@ fn resizes_pods_from_their_load() -> Result<()> {
     })
 }
 
+#[test]
+fn no_resize_evicts_a_pod_or_is_altered_or_rests_on_a_partial_answer() -> Result<()> {
+    scenario(|lab| {
+        let asking = |cpu: &str| Container::new("app").request("cpu", cpu);
+        let pods = [
+            Manifest::new("critical", [asking("100m")]).with("priorityClassName", json!("system-cluster-critical")),
+            Manifest::new("filler", [asking("8")]),
+        ];
+        // The lab has no server that answers in part.
+        let prometheus = scripted::Prometheus::start();
+        let answer = |is_partial: bool| {
+            let series = json!({"metric": {"pod": "critical"}, "value": [4e9, "1"]});
+            let body = json!({"status": "success", "isPartial": is_partial, "data": {"result": [series]}});
+            prometheus.answer("working_set", scripted::Answer::Raw(200, body.to_string()));
+        };
+        answer(true);
+        let port = prometheus.url().rsplit(':').next().context("no port")?.to_owned();
+        lab.command(&["reverse", &port])?;
+        lab.arrange(&with_controller(&format!("http://10.0.2.15:{port}")), &pods)?;
+        lab.kubectl(&["wait", "--for=condition=Established", &format!("crd/{POLICIES}.numapod.io")])?;
+        let cpu = json!({"min": "100m", "max": "20", "step": "8"});
+        lab.apply(&policy("critical", json!({"cpu": cpu})))?;
+        await_condition(lab, "critical", "DataValid", "False", "partial")?;
+
+        let defaults = json!({"limits": [{"type": "Container", "default": {"memory": "1Gi"}}]});
+        lab.apply(&json!({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "new"}, "spec": defaults}))?;
+        answer(false);
+        await_condition(lab, "critical", "Blocked", "True", "LimitRange new would also give container app")?;
+        lab.kubectl(&["delete", "limitrange", "new"])?;
+        await_condition(lab, "critical", "Blocked", "True", "would evict other pods")?;
+        ensure_size(lab, "critical", "100m", 0)?;
+        ensure!(lab.pod("filler")?.is_running(), "the filler was evicted");
+        remove_policies(lab)?;
+
+        let app = json!({"name": "app", "resources": {"requests": {"cpu": "8100m"}}});
+        lab.patch_size("critical", &json!({"containers": [app]}))?;
+        eventually("the same resize by hand evicts the filler, which is counted", || {
+            ensure!(lab.pod("filler")?.0["status"]["reason"] == "Preempting", "it still runs");
+            lab.metrics()?.ensure("numapod_preemptions_total", &[("cause", "resize")], 1.0)
+        })?;
+        lab.keep_only(&[]).map(drop)
+    })
+}
+
 fn remove_policies(lab: &Lab) -> Result<()> {
     lab.kubectl(&["delete", &format!("{POLICIES},resourcequotas"), "--all"]).map(drop)
 }
@@ -116,7 +161,6 @@ fn set_up(lab: &Lab) -> Result<Prometheus> {
     remove_policies(lab)?;
     lab.await_running(&pods())?;
 
-    // The controller leaves a quota with scopes to the API server, so this one is met as a real refusal.
     let spec = json!({"scopes": ["Terminating"], "hard": {"requests.cpu": "150m"}});
     lab.apply(&json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "ration"}, "spec": spec}))?;
     eventually("the quota and the controller are ready", || {

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use axum::body::Bytes;
 use axum::extract::State;
-use axum::http::{StatusCode, header, request::Parts};
+use axum::http::{Method, StatusCode, header, request::Parts};
 use serde_json::{Value, json};
 
 use crate::loopback::{Loopback, form_fields};
@@ -14,6 +14,7 @@ use crate::loopback::{Loopback, form_fields};
 #[derive(Clone, Debug)]
 pub struct Query {
     pub text: String,
+    pub is_post: bool,
     pub path: String,
     pub url_parameters: BTreeMap<String, String>,
     pub authorization: Option<String>,
@@ -71,10 +72,12 @@ fn lock(script: &Mutex<Script>) -> MutexGuard<'_, Script> {
 }
 
 async fn handle(State(script): State<Arc<Mutex<Script>>>, head: Parts, body: Bytes) -> (StatusCode, String) {
+    let url_parameters = form_fields(head.uri.query().unwrap_or_default().as_bytes());
     let query = Query {
-        text: form_fields(&body).remove("query").unwrap_or_default(),
+        text: form_fields(&body).remove("query").or_else(|| url_parameters.get("query").cloned()).unwrap_or_default(),
+        is_post: head.method == Method::POST,
         path: head.uri.path().to_owned(),
-        url_parameters: form_fields(head.uri.query().unwrap_or_default().as_bytes()),
+        url_parameters,
         authorization: head.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()).map(Into::into),
     };
     let mut script = lock(&script);

@@ -19,6 +19,7 @@ use tokio::time::{MissedTickBehavior, timeout};
 use crate::context::{Context, Listing};
 use crate::crd::{Mode, PodResizePolicy};
 use crate::reconcile::Reconciler;
+use crate::version::Version;
 
 /// Bounds the load on Prometheus, and the responses that are in memory at once.
 const PARALLEL_EVALUATIONS: usize = 8;
@@ -26,11 +27,9 @@ const PARALLEL_EVALUATIONS: usize = 8;
 const EVALUATION_TIMEOUT: Duration = Duration::from_secs(240);
 const LIST_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: u32 = 100;
-/// The first Kubernetes that can resize a pod with `spec.resources`, given its feature gate.
-const POD_LEVEL_RESIZE_MINOR: u32 = 35;
 
 pub(crate) async fn lead(context: Context) -> Infallible {
-    context.cluster.listed().await;
+    let _each_policy_will_say = timeout(LIST_TIMEOUT, context.cluster.answered()).await;
     let context = Arc::new(context);
     let permits = Arc::new(Semaphore::new(PARALLEL_EVALUATIONS));
     // Each policy, by UID, is in one of these two, or is new.
@@ -41,6 +40,10 @@ pub(crate) async fn lead(context: Context) -> Infallible {
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
+        if let Err(cause) = context.cluster.check() {
+            tracing::warn!("no resize can start: {cause}");
+            context.metrics.errors.inc();
+        }
         // Before the listing, so that it shows the last status that each idle policy wrote.
         while let Some(finished) = evaluations.try_join_next() {
             let (uid, reconciler) = finished.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
@@ -100,8 +103,6 @@ async fn list(client: &kube::Client) -> Result<(Vec<PodResizePolicy>, Listing), 
         let owner = Selector::try_from(policy.spec.selector.clone()).map(|selector| (policy.name_any(), selector));
         owners.entry(policy.namespace().unwrap_or_default()).or_default().extend(owner);
     }
-    // Managed clusters report a minor version such as "34+". Where it cannot be read, the API server's refusal tells.
-    let minor = client.apiserver_version().await?.minor.trim_end_matches('+').parse::<u32>().ok();
-    let resizes_budgets = minor.is_none_or(|minor| minor >= POD_LEVEL_RESIZE_MINOR);
-    Ok((policies, Listing { owners, resizes_budgets }))
+    let version = Version::of_minor(&client.apiserver_version().await?.minor);
+    Ok((policies, Listing { owners, version }))
 }

@@ -12,14 +12,14 @@ mod leader;
 mod metrics;
 mod policy;
 mod prometheus;
-mod promql;
-mod readings;
 mod reconcile;
 mod report;
 mod resize;
 mod selected_pod;
 mod status;
+mod status_size;
 mod text;
+mod version;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +27,7 @@ use std::time::Duration;
 use numapod_service::election::Elector;
 use numapod_service::http;
 use tokio::net::TcpListener;
+use tokio::sync::RwLock;
 
 use crate::cluster::Cluster;
 use crate::context::Context;
@@ -76,6 +77,7 @@ impl Controller {
                     cluster,
                     interval,
                     identity: identity.clone(),
+                    sending: RwLock::default(),
                 };
                 tokio::select! {
                     () = elector.hold(until) => tracing::warn!(identity, "no longer leading"),

@@ -6,7 +6,8 @@ use kube::core::Selector;
 use numapod_podspec::Resource;
 
 use crate::crd::{self, Builtin, Mode, PodResizePolicy};
-use crate::promql::Scope;
+use crate::prometheus::promql::Scope;
+use crate::selected_pod::{Part, SelectedPod};
 
 #[derive(Debug, thiserror::Error)]
 #[error("spec.{field}: {cause}")]
@@ -75,7 +76,8 @@ impl Policy {
             max_sample_age: duration("maxSampleAge", &spec.max_sample_age)?,
         };
         let guard = |guard: &crd::Guard| {
-            let query = scope.fill(&guard.query).map_err(|cause| invalid(&format!("guards[{}]", guard.name), cause))?;
+            let query =
+                scope.query(&guard.query).map_err(|cause| invalid(&format!("guards[{}]", guard.name), cause))?;
             Ok(crd::Guard { query, ..guard.clone() })
         };
         let decides_memory = spec.signals.iter().any(|signal| signal.resource == Resource::Memory);
@@ -106,6 +108,11 @@ impl Policy {
             Resource::Cpu => self.cpu,
             Resource::Memory => self.memory,
         }
+    }
+
+    /// Meaningless for a pod that is not resizable.
+    pub(crate) fn part_of(&self, pod: &SelectedPod) -> Part {
+        Part::find(&pod.facts, self.container.as_deref()).unwrap_or(Part::Budget)
     }
 
     pub(crate) fn decides(&self, resource: Resource) -> bool {
@@ -139,7 +146,7 @@ fn bounds(resource: Resource, spec: &crd::Bounds) -> Result<Bounds, Invalid> {
 fn signal(spec: &crd::Signal, scope: &Scope<'_>) -> Result<Signal, Invalid> {
     let field = format!("signals[{}]", spec.name);
     let query = match (&spec.query, spec.builtin) {
-        (Some(query), None) => scope.fill(query).map_err(|cause| invalid(&field, cause))?,
+        (Some(query), None) => scope.query(query).map_err(|cause| invalid(&field, cause))?,
         (None, Some(builtin)) => scope.builtin(builtin),
         _ => return Err(invalid(&field, "set either query or builtin")),
     };

@@ -4,6 +4,7 @@
 //! a leader that dies at any point leaves either no decision or one that the next can finish.
 
 use std::collections::{HashMap, HashSet};
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,16 +16,17 @@ use kube::runtime::watcher;
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Mirror;
+use crate::cluster::{Mirror, Owners, Surroundings};
 use crate::context::{Context, FIELD_MANAGER, Listing};
 use crate::crd::{Mode, Outcome, PodResizePolicy, PolicyStatus, Record};
 use crate::decision::{self, Input, Note, Trend, Trends};
 use crate::policy::Policy;
-use crate::readings::Readings;
+use crate::prometheus::readings::Readings;
 use crate::report::Reporter;
 use crate::resize;
 use crate::selected_pod::{Part, SelectedPod};
 use crate::status::{self, Finding, Findings};
+use crate::status_size;
 use crate::text::clip;
 
 /// Each pod has a record in the status, and an API object may not pass 1.5 MiB.
@@ -43,6 +45,7 @@ pub(crate) struct Reconciler {
     /// Judges the changes under way after an edit has made the policy unreadable.
     last_valid: Option<Policy>,
     trends: Trends,
+    owners: Owners,
     /// When the trends were last brought up to date, and for which generation of the policy.
     observed: Option<(Instant, i64)>,
     reporter: Reporter,
@@ -53,7 +56,17 @@ impl Reconciler {
         let namespace = policy.namespace().unwrap_or_default();
         let api = Api::namespaced(context.client.clone(), &namespace);
         let reporter = Reporter::new(policy.object_ref(&()), context.metrics.clone());
-        Self { context, namespace, api, pods: None, last_valid: None, trends: Trends::new(), observed: None, reporter }
+        Self {
+            context,
+            namespace,
+            api,
+            pods: None,
+            last_valid: None,
+            trends: Trends::new(),
+            owners: Owners::default(),
+            observed: None,
+            reporter,
+        }
     }
 
     pub(crate) async fn evaluate(&mut self, mut object: PodResizePolicy, listing: &Listing) -> kube::Result<()> {
@@ -74,14 +87,24 @@ impl Reconciler {
             }
         };
         policy.mode = object.spec.mode;
-        let Ok(mut pods) = tokio::time::timeout(POD_LIST_TIMEOUT, self.selected(&policy.selector)).await else {
-            let message = "the API server has not listed the pods yet; check the selector and the controller's log";
-            return self.halt(object, ("PodsNotListed", message.to_owned())).await;
+        let mut pods = match self.selected(&policy.selector).await {
+            Ok(pods) => pods,
+            Err(cause) => {
+                self.context.metrics.errors.inc();
+                return self.halt(object, ("PodsNotListed", clip(&cause))).await;
+            }
         };
         if pods.len() > MAX_PODS {
             let message = format!("the selector matches over {MAX_PODS} pods; split them among several policies");
             halted.get_or_insert(("TooManyPods", message));
         }
+        let context = self.context.clone();
+        let judged = &pods[..pods.len().min(MAX_PODS)];
+        let around = context.cluster.around(&context.client, &self.namespace, &policy, judged, &mut self.owners).await;
+        let Surroundings { room, vpas, hpa_overlap } = around.unwrap_or_else(|cause| {
+            halted.get_or_insert(("ClusterNotRead", clip(&cause)));
+            Surroundings::default()
+        });
         let previous = object.status.as_ref().map_or(&[][..], |status| &status.pods);
         if halted.is_some() {
             // No resize starts, but those under way keep their deadlines and guards.
@@ -89,7 +112,6 @@ impl Reconciler {
             pods.retain(|pod| on_record.contains(&pod.facts.uid));
             policy.max_concurrent = 0;
         }
-        let context = self.context.clone();
         let readings = if pods.is_empty() {
             Readings::default()
         } else {
@@ -98,38 +120,34 @@ impl Reconciler {
         self.refresh(&mut pods, previous).await?;
 
         self.check_continuity(object.metadata.generation.unwrap_or(0));
-        let rivals = self.rivals(object, listing, &pods);
-        let resizes_budgets = listing.resizes_budgets;
-        let input =
-            Input { now: now(), policy: &policy, pods: &pods, readings: &readings, rivals: &rivals, resizes_budgets };
-        let decision =
-            decision::decide(input, context.cluster.room(&self.namespace, &pods), previous, &mut self.trends);
+        let rivals = rivals(object, listing, &pods, vpas);
+        let version = listing.version;
+        let input = Input { now: now(), policy: &policy, pods: &pods, readings: &readings, rivals: &rivals, version };
+        let decision = decision::decide(input, room, previous, &mut self.trends);
         let findings = Findings {
             halted,
-            unsupported: policy.container.is_none() && !resizes_budgets,
-            hpa: context.cluster.hpa_overlap(&self.namespace, &policy, &pods),
+            unsupported: policy.container.is_none() && !version.resizes_budgets(),
+            hpa: hpa_overlap,
         };
         self.store(object, decision.records, &findings, decision.notes).await?;
-        self.act(object, &policy, &pods, &findings).await
+        self.act(object, input, &findings).await
     }
 
     /// Sends every change that is on record and not in its pod's spec.
-    async fn act(
-        &mut self,
-        object: &mut PodResizePolicy,
-        policy: &Policy,
-        pods: &[Arc<SelectedPod>],
-        findings: &Findings,
-    ) -> kube::Result<()> {
+    async fn act(&mut self, object: &mut PodResizePolicy, input: Input<'_>, findings: &Findings) -> kube::Result<()> {
         let mut records = records(object);
-        let mut notes = Vec::new();
-        for (pod, record) in pods.iter().zip(&mut records) {
+        let (mut notes, mut is_answered) = (Vec::new(), false);
+        for (pod, record) in input.pods.iter().zip(&mut records) {
             let Some(change) = record.change.as_ref().filter(|change| change.outcome == Outcome::Decided) else {
                 continue;
             };
-            let Ok(part) = Part::find(&pod.facts, policy.container.as_deref()) else { continue };
-            match resize::send(&self.api, pod, part, change).await {
-                Ok(Some(answer)) => notes.extend(decision::answered(now(), policy, pod, record, answer)),
+            let Ok(part) = Part::find(&pod.facts, input.policy.container.as_deref()) else { continue };
+            match resize::send(&self.context, input.version, pod, part, change).await {
+                Ok(Some(answer)) => {
+                    let (next, news) = decision::answered(Input { now: now(), ..input }, pod, take(record), answer);
+                    (*record, is_answered) = (next, true);
+                    notes.extend(news);
+                }
                 Ok(None) => {}
                 Err(error) => {
                     self.context.metrics.errors.inc();
@@ -137,7 +155,7 @@ impl Reconciler {
                 }
             }
         }
-        if notes.is_empty() { Ok(()) } else { self.store(object, records, findings, notes).await }
+        if is_answered { self.store(object, records, findings, notes).await } else { Ok(()) }
     }
 
     /// Keeps the records as they are, and says why nothing is decided.
@@ -146,20 +164,20 @@ impl Reconciler {
         self.store(object, records, &Findings { halted: Some(finding), ..Findings::default() }, Vec::new()).await
     }
 
-    async fn selected(&mut self, selector: &Selector) -> Vec<Arc<SelectedPod>> {
+    async fn selected(&mut self, selector: &Selector) -> Result<Vec<Arc<SelectedPod>>, String> {
         self.pods.take_if(|(watched, _)| watched != selector);
         let (_, pods) = self.pods.get_or_insert_with(|| {
             let config = watcher::Config::default().labels_from(selector);
             (selector.clone(), Mirror::watch(self.api.clone(), config, SelectedPod::read))
         });
-        pods.listed().await;
+        let _reported_below = tokio::time::timeout(POD_LIST_TIMEOUT, pods.answered()).await;
         // The selector travels as text, where a key with a comma in it would mean something else.
-        pods.in_namespace(&self.namespace).into_iter().filter(|pod| selector.matches(&pod.labels)).collect()
+        Ok(pods.in_namespace(&self.namespace)?.into_iter().filter(|pod| selector.matches(&pod.labels)).collect())
     }
 
     /// Reads the pods with a change in flight afresh. A watch can lag, and a deadline must not be judged by that.
     async fn refresh(&self, pods: &mut [Arc<SelectedPod>], previous: &[Record]) -> kube::Result<()> {
-        for record in previous.iter().filter(|it| it.change.as_ref().is_some_and(|it| it.outcome.is_in_flight())) {
+        for record in previous.iter().filter(|record| record.is_in_flight()) {
             let Some(pod) = pods.iter_mut().find(|pod| pod.facts.uid == record.uid) else { continue };
             let fresh = self.api.get_opt(&record.name).await?.and_then(SelectedPod::read);
             if let Some(fresh) = fresh.filter(|fresh| fresh.facts.uid == record.uid) {
@@ -179,27 +197,6 @@ impl Reconciler {
         self.observed = Some((Instant::now(), generation));
     }
 
-    /// A policy that only recommends owns nothing, and so has no rival.
-    fn rivals(
-        &self,
-        object: &PodResizePolicy,
-        listing: &Listing,
-        pods: &[Arc<SelectedPod>],
-    ) -> HashMap<String, String> {
-        if object.spec.mode == Mode::Recommend {
-            return HashMap::new();
-        }
-        let own_name = object.name_any();
-        let policies = listing.owners.get(&self.namespace).map_or(&[][..], Vec::as_slice);
-        let vpas = self.context.cluster.vpas.in_namespace(&self.namespace);
-        let rival = |pod: &SelectedPod| {
-            let policy = policies.iter().find(|(name, selector)| *name != own_name && selector.matches(&pod.labels));
-            let policy = policy.map(|(name, _)| format!("PodResizePolicy {name}"));
-            policy.or_else(|| vpas.iter().find(|vpa| vpa.targets(pod)).map(|vpa| vpa.title.clone()))
-        };
-        pods.iter().filter_map(|pod| Some((pod.facts.uid.clone(), rival(pod)?))).collect()
-    }
-
     /// Writes the status if it has changed, and keeps `object` as the API server now has it.
     async fn store(
         &mut self,
@@ -216,6 +213,7 @@ impl Reconciler {
             pods,
             ..PolicyStatus::default()
         };
+        status_size::limit(&mut status.pods);
         status::summarize(&mut status, now(), findings, &notes);
         if old != Some(&status) {
             object.metadata.resource_version = self.write_status(object, &status).await?;
@@ -247,6 +245,26 @@ impl Reconciler {
             .map_err(kube::Error::BuildRequest)?;
         Ok(self.context.client.request::<Reply>(request).await?.metadata.resource_version)
     }
+}
+
+/// A policy that only recommends owns nothing, and so has no rival.
+fn rivals(
+    object: &PodResizePolicy,
+    listing: &Listing,
+    pods: &[Arc<SelectedPod>],
+    mut vpas: HashMap<String, String>,
+) -> HashMap<String, String> {
+    if object.spec.mode == Mode::Recommend {
+        return HashMap::new();
+    }
+    let own_name = object.name_any();
+    let policies = listing.owners.get(&object.namespace().unwrap_or_default()).map_or(&[][..], Vec::as_slice);
+    let rival = |pod: &Arc<SelectedPod>| {
+        let policy = policies.iter().find(|(name, selector)| *name != own_name && selector.matches(&pod.labels));
+        let policy = policy.map(|(name, _)| format!("PodResizePolicy {name}"));
+        Some((pod.facts.uid.clone(), policy.or_else(|| vpas.remove(&pod.facts.uid))?))
+    };
+    pods.iter().filter_map(rival).collect()
 }
 
 fn records(object: &PodResizePolicy) -> Vec<Record> {

@@ -2,18 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, PodAffinityTerm};
 use kube::ResourceExt;
-use numapod_podspec::{ConditionReason, ContainerFacts, PodFacts, PodSize, Resource};
+use numapod_podspec::{ConditionReason, ContainerFacts, PodFacts, PodSize, Qos, Resource};
 
 use crate::crd::{RESUME_ANNOTATION, Size};
 use crate::text::clip;
 
-/// What an autoscaler's `targetRef` names.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// An owner of a pod, and what an autoscaler's `targetRef` names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Workload {
     pub(crate) kind: String,
     pub(crate) name: String,
+}
+
+impl Workload {
+    pub(crate) fn owners_of(object: &impl ResourceExt) -> Vec<Self> {
+        object.owner_references().iter().map(|it| Self { kind: it.kind.clone(), name: it.name.clone() }).collect()
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -23,7 +29,8 @@ pub(crate) struct SelectedPod {
     /// Empty until the pod is scheduled.
     pub(crate) node: String,
     pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) workloads: Vec<Workload>,
+    pub(crate) owners: Vec<Workload>,
+    pub(crate) quota_scopes: BTreeMap<String, String>,
     pub(crate) resume_token: String,
 }
 
@@ -34,8 +41,9 @@ impl SelectedPod {
             |error: &_| tracing::warn!(namespace = pod.namespace(), pod = pod.name_any(), %error, "skipping");
         let facts = PodFacts::read(&pod).inspect_err(unreadable).ok()?;
         (!facts.finished && !facts.terminating).then(|| Self {
+            quota_scopes: quota_scopes(&pod, facts.qos),
             facts,
-            workloads: workloads(&pod),
+            owners: Workload::owners_of(&pod),
             resume_token: pod.annotations().get(RESUME_ANNOTATION).map(|token| clip(token)).unwrap_or_default(),
             resource_version: pod.metadata.resource_version.unwrap_or_default(),
             node: pod.spec.and_then(|spec| spec.node_name).unwrap_or_default(),
@@ -47,7 +55,7 @@ impl SelectedPod {
         self.facts.containers.iter().filter(|container| container.kind.is_long_running())
     }
 
-    pub(crate) fn is_running(&self) -> bool {
+    fn is_running(&self) -> bool {
         self.long_running().all(|container| container.running)
     }
 
@@ -55,25 +63,49 @@ impl SelectedPod {
         self.long_running().map(|container| u64::from(container.restart_count)).sum()
     }
 
-    /// The agent's words, if the pod has fewer exclusive CPUs than it is owed.
-    pub(crate) fn shortage(&self) -> Option<&str> {
-        let condition = self.facts.condition.as_ref()?;
-        (condition.reason == ConditionReason::Short).then_some(&condition.message)
+    /// Why the pod's size is not the one in its spec yet.
+    pub(crate) fn unsettled(&self) -> Option<String> {
+        if let Some(pending) = self.facts.pending_resize() {
+            let error = if pending.failed { " with an error" } else { "" };
+            let cause = format!("the resize is {:?}{error}", pending.reason);
+            Some(if pending.message.is_empty() { cause } else { format!("{cause}: {}", pending.message) })
+        } else if let Some(short) = self.facts.condition.as_ref().filter(|it| it.reason == ConditionReason::Short) {
+            Some(format!("the pod is Short: {}", short.message))
+        } else {
+            (!self.is_running()).then(|| "a container is not running".into())
+        }
     }
 }
 
-/// The pod's owners, and the owner of its ReplicaSet. That one's name is the set's own without the template's hash,
-/// which saves reading every ReplicaSet in the cluster.
-fn workloads(pod: &Pod) -> Vec<Workload> {
-    let mut workloads = Vec::new();
-    for owner in pod.owner_references() {
-        for (kind, label) in [("Deployment", "pod-template-hash"), ("Rollout", "rollouts-pod-template-hash")] {
-            let name = pod.labels().get(label).and_then(|hash| owner.name.strip_suffix(hash)?.strip_suffix('-'));
-            workloads.extend(name.map(|name| Workload { kind: kind.to_owned(), name: name.to_owned() }));
-        }
-        workloads.push(Workload { kind: owner.kind.clone(), name: owner.name.clone() });
-    }
-    workloads
+/// The ResourceQuota scopes that the pod is in, as labels. Only `PriorityClass` has a value.
+fn quota_scopes(pod: &Pod, qos: Qos) -> BTreeMap<String, String> {
+    let Some(spec) = &pod.spec else { return BTreeMap::new() };
+    let affinity = spec.affinity.iter().flat_map(|it| &it.pod_affinity).map(|it| {
+        (
+            &it.required_during_scheduling_ignored_during_execution,
+            &it.preferred_during_scheduling_ignored_during_execution,
+        )
+    });
+    let anti_affinity = spec.affinity.iter().flat_map(|it| &it.pod_anti_affinity).map(|it| {
+        (
+            &it.required_during_scheduling_ignored_during_execution,
+            &it.preferred_during_scheduling_ignored_during_execution,
+        )
+    });
+    let mut terms = affinity.chain(anti_affinity).flat_map(|(required, preferred)| {
+        required.iter().flatten().chain(preferred.iter().flatten().map(|weighted| &weighted.pod_affinity_term))
+    });
+    let crosses = |term: &PodAffinityTerm| {
+        term.namespace_selector.is_some() || term.namespaces.as_ref().is_some_and(|names| !names.is_empty())
+    };
+    let scopes = [
+        Some(if spec.active_deadline_seconds.is_some() { "Terminating" } else { "NotTerminating" }),
+        Some(if qos == Qos::BestEffort { "BestEffort" } else { "NotBestEffort" }),
+        terms.any(crosses).then_some("CrossNamespacePodAffinity"),
+    ];
+    let class = spec.priority_class_name.clone().filter(|name| !name.is_empty());
+    let scopes = scopes.into_iter().flatten().map(|scope| (scope.to_owned(), String::new()));
+    scopes.chain(class.map(|name| ("PriorityClass".to_owned(), name))).collect()
 }
 
 /// The `resources` block that a policy resizes.

@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
-use crate::crd::{Outcome, PauseReason, PolicyStatus, RESUME_ANNOTATION, Record, State};
-use crate::decision::{NO_POD_LEVEL_RESIZE, Note};
+use crate::crd::{PauseReason, PolicyStatus, RESUME_ANNOTATION, Record, State};
+use crate::decision::{NO_LOWER_MEMORY_LIMIT, NO_POD_LEVEL_RESIZE, Note};
 use crate::text::clip;
 
 /// A condition's reason and message.
@@ -22,9 +22,8 @@ pub(crate) struct Findings {
 /// Brings everything else in `status` in line with its `pods`.
 pub(crate) fn summarize(status: &mut PolicyStatus, now: Timestamp, findings: &Findings, notes: &[Note]) {
     let pods = &status.pods;
-    let outcome = |record: &Record| record.change.as_ref().map(|change| change.outcome);
     status.selected = pods.len();
-    status.resizing = pods.iter().filter_map(outcome).filter(|outcome| outcome.is_in_flight()).count();
+    status.resizing = pods.iter().filter(|record| record.is_in_flight()).count();
     status.paused = pods.iter().filter(|record| record.pause.is_some()).count();
     if let Some(note) = notes.iter().rfind(|note| note.change.is_some()) {
         status.last_decision = format!("{now:.0} {} {}: {}", note.pod, note.reason, note.message);
@@ -34,9 +33,15 @@ pub(crate) fn summarize(status: &mut PolicyStatus, now: Timestamp, findings: &Fi
     let paused_for = |reason, wanted: fn(PauseReason) -> bool| {
         first_of(reason, pods, |it| it.pause.as_ref().filter(|pause| wanted(pause.reason)).map(|pause| &pause.cause))
     };
-    let unsupported = findings.unsupported
-        || pods.iter().any(|it| it.state == State::Unsupported || outcome(it) == Some(Outcome::Unsupported));
-    let unsupported = unsupported.then(|| ("PodLevelResizeUnsupported", NO_POD_LEVEL_RESIZE.to_owned()));
+    let lacks = |words: &str| {
+        let refusal = |it: &Record| it.change.as_ref().is_some_and(|it| it.refusal.as_deref() == Some(words));
+        pods.iter().any(|it| it.message == words || refusal(it))
+    };
+    let unsupported = if findings.unsupported || lacks(NO_POD_LEVEL_RESIZE) {
+        Some(("PodLevelResizeUnsupported", NO_POD_LEVEL_RESIZE.to_owned()))
+    } else {
+        lacks(NO_LOWER_MEMORY_LIMIT).then(|| ("MemoryLimitDecreaseUnsupported", NO_LOWER_MEMORY_LIMIT.to_owned()))
+    };
     let conflict =
         in_state("OtherOwner", State::Conflict).or_else(|| paused_for("Edited", |it| it == PauseReason::Edited));
     let paused = paused_for("PodsPaused", |_| true).map(|(reason, message)| {

@@ -106,6 +106,11 @@ impl ApiServer {
         });
     }
 
+    /// Passes each resized pod through `admit`, as a mutating webhook would.
+    pub fn mutate_resizes(&self, admit: fn(&mut Value)) {
+        self.state.lock().admission = Some(admit);
+    }
+
     pub fn clear_scripts(&self) {
         self.state.lock().scripts.clear();
     }

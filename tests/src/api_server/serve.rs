@@ -59,7 +59,10 @@ fn answer(state: &mut State, request: &Request) -> Result<Body, Refusal> {
         }
         Verb::Create => create(store, request)?,
         Verb::Update | Verb::Patch => {
-            let changed = change(store.read(&key).ok_or_else(missing)?, request)?;
+            let mut changed = change(store.read(&key).ok_or_else(missing)?, request)?;
+            if let Some(admit) = state.admission.filter(|_| request.subresource == "resize") {
+                admit(&mut changed);
+            }
             if request.parameter("dryRun").is_empty() { store.write(key, changed) } else { changed }
         }
         Verb::Delete => store.delete(&key).ok_or_else(missing)?,

@@ -3,6 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use serde_json::Value;
+
 use super::request::{Refusal, Request};
 use super::store::Store;
 
@@ -13,6 +15,7 @@ pub(super) struct State {
     pub(super) store: Store,
     pub(super) log: Vec<Request>,
     pub(super) scripts: Vec<Script>,
+    pub(super) admission: Option<fn(&mut Value)>,
     pub(super) delay: Duration,
     pub(super) down: bool,
     pub(super) minor_version: u32,

@@ -5,32 +5,25 @@ use kube::ResourceExt;
 use kube::api::DynamicObject;
 use numapod_podspec::Resource;
 
-use crate::selected_pod::{SelectedPod, Workload};
+use crate::selected_pod::Workload;
 
-pub(crate) struct Autoscaler {
+pub(super) struct Autoscaler {
     /// Its kind and name.
-    pub(crate) title: String,
+    pub(super) title: String,
     pub(super) resources: Vec<Resource>,
-    workload: Workload,
+    pub(super) workload: Workload,
 }
 
-impl Autoscaler {
-    pub(crate) fn targets(&self, pod: &SelectedPod) -> bool {
-        pod.workloads.contains(&self.workload)
-    }
-}
-
-/// `None` for a VPA that only recommends.
+/// `None` for a VPA that only recommends. One that boosts a starting pod resizes it later, even in mode `Off`.
 pub(super) fn vertical(vpa: DynamicObject) -> Option<Autoscaler> {
     let spec = &vpa.data["spec"];
     let text = |field: &str| spec["targetRef"][field].as_str().map(str::to_owned);
     let workload = Workload { kind: text("kind")?, name: text("name")? };
     let title = format!("VerticalPodAutoscaler {}", vpa.name_any());
-    (spec["updatePolicy"]["updateMode"] != "Off").then(|| Autoscaler {
-        title,
-        resources: Resource::ALL.into(),
-        workload,
-    })
+    let containers = spec["resourcePolicy"]["containerPolicies"].as_array().into_iter().flatten();
+    let boosts = containers.chain([spec]).any(|policy| policy["startupBoost"]["cpu"].is_object());
+    let resizes = boosts || spec["updatePolicy"]["updateMode"] != "Off";
+    resizes.then(|| Autoscaler { title, resources: Resource::ALL.into(), workload })
 }
 
 pub(super) fn horizontal(hpa: HorizontalPodAutoscaler) -> Option<Autoscaler> {

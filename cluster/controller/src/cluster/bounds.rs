@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use kube::core::Selector;
 use numapod_podspec::{Resource, Resources};
 
 use crate::decision::{LimitRange, Quota, Usage};
@@ -18,20 +20,26 @@ pub(super) fn allocatable(node: core::Node) -> Option<Resources> {
     Some(Resources::from_fn(|resource| amount(&allocatable, "", resource).unwrap_or(u64::MAX)))
 }
 
-/// A quota with scopes may not cover the pod, and is left to the API server.
 pub(super) fn quota(quota: core::ResourceQuota) -> Option<Vec<Quota>> {
     let (name, spec, status) = (quota.metadata.name?, quota.spec?, quota.status?);
-    if spec.scope_selector.is_some() || spec.scopes.is_some_and(|scopes| !scopes.is_empty()) {
-        return None;
-    }
+    let scopes = scopes(spec)?;
     let mut entries = Vec::new();
     for (prefix, usage) in [("", Usage::Requests), ("requests.", Usage::Requests), ("limits.", Usage::Limits)] {
         entries.extend(Resource::ALL.into_iter().filter_map(|resource| {
             let left = amount(&status.hard, prefix, resource)?.saturating_sub(amount(&status.used, prefix, resource)?);
-            Some(Quota { name: name.clone(), resource, usage, left })
+            Some(Quota { name: name.clone(), resource, usage, left, scopes: scopes.clone() })
         }));
     }
     Some(entries)
+}
+
+/// A scope selector has the operators of a label selector.
+fn scopes(spec: core::ResourceQuotaSpec) -> Option<Selector> {
+    let listed = spec.scopes.into_iter().flatten().map(|scope| (scope, "Exists".to_owned(), None));
+    let selected = spec.scope_selector.and_then(|selector| selector.match_expressions).into_iter().flatten();
+    let all = listed.chain(selected.map(|it| (it.scope_name, it.operator, it.values)));
+    let requirements = all.map(|(key, operator, values)| LabelSelectorRequirement { key, operator, values });
+    LabelSelector { match_expressions: Some(requirements.collect()), match_labels: None }.try_into().ok()
 }
 
 pub(super) fn limit_range(range: core::LimitRange) -> Option<Vec<LimitRange>> {
@@ -44,6 +52,8 @@ pub(super) fn limit_range(range: core::LimitRange) -> Option<Vec<LimitRange>> {
             per_pod: item.type_ == "Pod",
             min: amount(&item.min, "", resource),
             max: amount(&item.max, "", resource),
+            has_default_request: amount(&item.default_request, "", resource).is_some(),
+            has_default_limit: amount(&item.default, "", resource).is_some(),
         })
     });
     Some(entries.collect())

@@ -3,7 +3,9 @@
 mod autoscalers;
 mod bounds;
 mod mirror;
+mod owners;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use kube::api::{Api, ApiResource, GroupVersionKind};
@@ -12,6 +14,7 @@ use numapod_podspec::Resources;
 
 use self::autoscalers::Autoscaler;
 pub(crate) use self::mirror::Mirror;
+pub(crate) use self::owners::Owners;
 use crate::decision::{LimitRange, Quota, Room};
 use crate::policy::Policy;
 use crate::selected_pod::SelectedPod;
@@ -20,8 +23,18 @@ pub(crate) struct Cluster {
     allocatable: Mirror<Resources>,
     quotas: Mirror<Vec<Quota>>,
     limit_ranges: Mirror<Vec<LimitRange>>,
-    pub(crate) vpas: Mirror<Autoscaler>,
+    vpas: Mirror<Autoscaler>,
     hpas: Mirror<Autoscaler>,
+}
+
+/// What is around the pods of one policy.
+#[derive(Default)]
+pub(crate) struct Surroundings {
+    pub(crate) room: Room,
+    /// By pod UID, the VPA that sizes it.
+    pub(crate) vpas: HashMap<String, String>,
+    /// A warning, if an HPA follows a resource of these pods that the policy resizes.
+    pub(crate) hpa_overlap: Option<String>,
 }
 
 impl Cluster {
@@ -36,30 +49,58 @@ impl Cluster {
         }
     }
 
-    /// Until then, the lack of a quota or of a VPA means nothing.
-    pub(crate) async fn listed(&self) {
-        self.allocatable.listed().await;
-        self.quotas.listed().await;
-        self.limit_ranges.listed().await;
-        self.vpas.listed().await;
-        self.hpas.listed().await;
+    /// Waits until each list has either come or failed.
+    pub(crate) async fn answered(&self) {
+        self.allocatable.answered().await;
+        self.quotas.answered().await;
+        self.limit_ranges.answered().await;
+        self.vpas.answered().await;
+        self.hpas.answered().await;
     }
 
-    pub(crate) fn room(&self, namespace: &str, pods: &[Arc<SelectedPod>]) -> Room {
+    /// While this fails, the lack of a quota or of a VPA means nothing.
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.allocatable.check()?;
+        self.quotas.check()?;
+        self.limit_ranges.check()?;
+        self.vpas.check()?;
+        self.hpas.check()
+    }
+
+    pub(crate) async fn around(
+        &self,
+        client: &kube::Client,
+        namespace: &str,
+        policy: &Policy,
+        pods: &[Arc<SelectedPod>],
+        owners: &mut Owners,
+    ) -> Result<Surroundings, String> {
+        self.check()?;
         let allocatable = |pod: &Arc<SelectedPod>| Some((pod.node.clone(), *self.allocatable.get(&pod.node)?));
-        Room {
+        let room = Room {
             allocatable: pods.iter().filter_map(allocatable).collect(),
-            quotas: self.quotas.in_namespace(namespace).iter().flat_map(|it| it.to_vec()).collect(),
-            limit_ranges: self.limit_ranges.in_namespace(namespace).iter().flat_map(|it| it.to_vec()).collect(),
+            quotas: self.quotas.in_namespace(namespace)?.iter().flat_map(|it| it.to_vec()).collect(),
+            limit_ranges: self.limit_ranges.in_namespace(namespace)?.iter().flat_map(|it| it.to_vec()).collect(),
+            places: 0,
+        };
+        let mut around = Surroundings { room, ..Surroundings::default() };
+        let (vpas, hpas) = (self.vpas.in_namespace(namespace)?, self.hpas.in_namespace(namespace)?);
+        if vpas.is_empty() && hpas.is_empty() {
+            return Ok(around);
         }
-    }
-
-    /// A warning, if an HPA follows a resource of these pods that the policy resizes.
-    pub(crate) fn hpa_overlap(&self, namespace: &str, policy: &Policy, pods: &[Arc<SelectedPod>]) -> Option<String> {
-        self.hpas.in_namespace(namespace).iter().find_map(|hpa| {
-            let resource = hpa.resources.iter().find(|&&resource| policy.decides(resource))?.as_str();
-            let warning = || format!("{} scales these pods on {resource} too, so each reacts to the other", hpa.title);
-            pods.iter().any(|pod| hpa.targets(pod)).then(warning)
-        })
+        for pod in pods {
+            let workloads = owners.of(client, pod).await?;
+            if let Some(vpa) = vpas.iter().find(|vpa| workloads.contains(&vpa.workload)) {
+                around.vpas.insert(pod.facts.uid.clone(), vpa.title.clone());
+            }
+            let overlap = |hpa: &Arc<Autoscaler>| {
+                let resource = hpa.resources.iter().find(|&&resource| policy.decides(resource))?.as_str();
+                let warning =
+                    || format!("{} scales these pods on {resource} too, so each reacts to the other", hpa.title);
+                workloads.contains(&hpa.workload).then(warning)
+            };
+            around.hpa_overlap = around.hpa_overlap.or_else(|| hpas.iter().find_map(overlap));
+        }
+        Ok(around)
     }
 }

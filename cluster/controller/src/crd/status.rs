@@ -85,6 +85,16 @@ pub(crate) struct Record {
     pub infeasible: Vec<Size>,
 }
 
+impl Record {
+    pub(crate) fn is_in_flight(&self) -> bool {
+        self.change.as_ref().is_some_and(|change| change.outcome.is_in_flight())
+    }
+
+    pub(crate) fn has_open_change(&self) -> bool {
+        self.change.as_ref().is_some_and(|change| change.outcome.is_open())
+    }
+}
+
 fn is_zero(count: &u8) -> bool {
     *count == 0
 }

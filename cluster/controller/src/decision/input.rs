@@ -6,8 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::policy::Policy;
-use crate::readings::Readings;
+use crate::prometheus::readings::Readings;
 use crate::selected_pod::SelectedPod;
+use crate::version::Version;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Input<'a> {
@@ -17,6 +18,5 @@ pub(crate) struct Input<'a> {
     pub(crate) readings: &'a Readings,
     /// By pod UID, whatever else claims to size the pod.
     pub(crate) rivals: &'a HashMap<String, String>,
-    /// Whether the cluster is new enough to resize a pod that has `spec.resources`.
-    pub(crate) resizes_budgets: bool,
+    pub(crate) version: Version,
 }

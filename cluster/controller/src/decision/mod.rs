@@ -8,8 +8,10 @@
 
 mod evaluation;
 mod input;
+mod phase;
 mod propose;
 mod room;
+mod step;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -18,14 +20,17 @@ mod trend;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::mem::take;
 
-use self::evaluation::PodEvaluation;
-pub(crate) use self::evaluation::{NO_POD_LEVEL_RESIZE, Note};
+pub(crate) use self::evaluation::Note;
 pub(crate) use self::input::Input;
+pub(crate) use self::phase::{NO_LOWER_MEMORY_LIMIT, NO_POD_LEVEL_RESIZE};
 pub(crate) use self::room::{LimitRange, Quota, Room, Usage};
+use self::step::step;
 pub(crate) use self::track::{Answer, answered};
 pub(crate) use self::trend::Trend;
-use crate::crd::{Record, State};
+use crate::crd::Record;
+use crate::selected_pod::SelectedPod;
 
 /// By pod UID, how long each signal has been past its threshold. Losing it only makes the windows start again.
 pub(crate) type Trends = HashMap<String, Trend>;
@@ -39,48 +44,41 @@ pub(crate) struct Decision {
 
 pub(crate) fn decide(input: Input<'_>, mut room: Room, previous: &[Record], trends: &mut Trends) -> Decision {
     let previous: HashMap<&str, &Record> = previous.iter().map(|record| (record.uid.as_str(), record)).collect();
-    let mut earlier_trends = std::mem::take(trends);
-    let mut evaluations = Vec::with_capacity(input.pods.len());
-    let mut queue = Vec::new();
-    for pod in input.pods {
-        let uid = &pod.facts.uid;
-        let mut evaluation = PodEvaluation::open(input.now, input.policy, pod, previous.get(uid.as_str()).copied());
-        let mut trend = earlier_trends.remove(uid).unwrap_or_default();
-        if let Some(triggers) = evaluation.examine(input, &mut trend) {
-            queue.push((evaluations.len(), triggers));
-        }
-        trends.insert(uid.clone(), trend);
-        evaluations.push(evaluation);
-    }
+    let record_of = |pod: &SelectedPod| match previous.get(pod.facts.uid.as_str()) {
+        Some(&record) => record.clone(),
+        None => Record {
+            name: pod.facts.name.clone(),
+            uid: pod.facts.uid.clone(),
+            size: input.policy.part_of(pod).of(&pod.facts.desired),
+            ..Record::default()
+        },
+    };
+    let mut records: Vec<Record> = input.pods.iter().map(|pod| record_of(pod)).collect();
+    let (open, mut others): (Vec<usize>, Vec<usize>) =
+        (0..records.len()).partition(|&index| records[index].has_open_change());
+    others.sort_by_key(|&index| turn(input, &input.pods[index], &records[index]));
 
-    let mut places =
-        input.policy.max_concurrent.saturating_sub(evaluations.iter().filter(|it| it.is_in_flight()).count());
-    queue.sort_by_key(|&(index, _)| turn(&evaluations[index]));
-    for (index, triggers) in queue {
-        let evaluation = &mut evaluations[index];
-        let invalid_data = (evaluation.record.state == State::InvalidData).then(|| evaluation.record.message.clone());
-        evaluation.propose(input.readings, &triggers, &mut room, &mut places);
-        // These two states can last, and must not hide that the other resource has no data.
-        if let (Some(cause), State::Blocked | State::Recommended) = (invalid_data, evaluation.record.state) {
-            evaluation.set(State::InvalidData, &cause);
+    let (mut earlier_trends, mut notes) = (take(trends), Vec::new());
+    // Open changes go first, so that the places which they free can be given away.
+    for indices in [open, others] {
+        room.places = input.policy.max_concurrent.saturating_sub(records.iter().filter(|it| it.is_in_flight()).count());
+        for index in indices {
+            let pod = &input.pods[index];
+            let mut trend = earlier_trends.remove(&pod.facts.uid).unwrap_or_default();
+            let (record, news) = step(take(&mut records[index]), pod, input, &mut trend, &mut room);
+            records[index] = record;
+            notes.extend(news);
+            trends.insert(pod.facts.uid.clone(), trend);
         }
     }
-
-    let mut decision = Decision::default();
-    for mut evaluation in evaluations {
-        if evaluation.record.state != State::Queued {
-            evaluation.record.queued_since = None;
-        }
-        decision.records.push(evaluation.close(&mut decision.notes));
-    }
-    decision
+    Decision { records, notes }
 }
 
 /// The kubelet's order for deferred resizes: priority, QoS class, longest wait. So that none starves, a pod that has
 /// waited for a whole deadline goes before all that have waited less.
-fn turn(evaluation: &PodEvaluation<'_>) -> impl Ord + use<> {
-    let since = evaluation.record.queued_since.unwrap_or(evaluation.now);
-    let overdue = evaluation.now.duration_since(since) >= evaluation.policy.deadline;
-    let rank = (!overdue).then_some((Reverse(evaluation.pod.facts.priority), evaluation.pod.facts.qos));
+fn turn(input: Input<'_>, pod: &SelectedPod, record: &Record) -> impl Ord + use<> {
+    let since = record.queued_since.unwrap_or(input.now);
+    let overdue = input.now.duration_since(since) >= input.policy.deadline;
+    let rank = (!overdue).then_some((Reverse(pod.facts.priority), pod.facts.qos));
     (rank, since)
 }

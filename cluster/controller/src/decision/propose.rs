@@ -4,10 +4,10 @@ use jiff::SignedDuration;
 use numapod_podspec::Resource;
 
 use super::evaluation::PodEvaluation;
+use super::phase::{NO_LOWER_MEMORY_LIMIT, Phase};
 use super::room::Room;
 use super::trend::{Direction, Trigger, breach};
-use crate::crd::{Action, Change, Mode, Outcome, Size, State};
-use crate::readings::Readings;
+use crate::crd::{Action, Change, Mode, Outcome, Size};
 
 /// Backoff and damping stop doubling at 64 cooldowns.
 const MAX_DOUBLINGS: u8 = 6;
@@ -17,29 +17,22 @@ impl PodEvaluation<'_> {
         self.policy.cooldown.max(SignedDuration::from_secs(1)) * (1_i32 << doublings.min(MAX_DOUBLINGS))
     }
 
-    /// Whether the last change is over, with its cooldown or backoff. If not, the state says so.
-    pub(super) fn is_free(&mut self) -> bool {
-        let Some(change) = &self.record.change else { return true };
+    /// `Some` until the last change is over, with its cooldown or backoff.
+    pub(super) fn cooling_down(&self) -> Option<Phase> {
+        let change = self.record.change.as_ref()?;
         let wait = match (change.action, change.outcome) {
             // It was verified for a whole cooldown.
-            (_, Outcome::Recommended) | (Action::Resize, Outcome::Succeeded) => return true,
-            (_, Outcome::Applied) => {
-                if self.record.state == State::Steady {
-                    self.set(State::Verifying, "");
-                }
-                return false;
-            }
+            (_, Outcome::Recommended) | (Action::Resize, Outcome::Succeeded) => return None,
+            (_, Outcome::Applied) => return Some(Phase::Verifying),
             _ => self.cooldowns(self.record.failures.saturating_sub(1)),
         };
         let until = change.outcome_at.saturating_add(wait).unwrap_or(change.outcome_at);
-        if self.now < until && self.record.state == State::Steady {
-            let cause = change.refusal.as_ref().unwrap_or(&change.cause);
-            self.set(State::Backoff, &format!("until {until:.0}: {cause}"));
-        }
-        self.now >= until
+        let cause = change.refusal.as_ref().unwrap_or(&change.cause);
+        (self.now < until).then(|| Phase::Backoff(format!("until {until:.0}: {cause}")))
     }
 
-    pub(super) fn propose(&mut self, readings: &Readings, triggers: &[Trigger], room: &mut Room, places: &mut usize) {
+    pub(super) fn propose(&mut self, triggers: &[Trigger], room: &mut Room) -> Phase {
+        let readings = self.input.readings;
         let recommended = self.record.change.take_if(|change| change.outcome == Outcome::Recommended);
         let breaches: Vec<(&String, String)> = (self.policy.guards.iter())
             .filter_map(|guard| {
@@ -52,42 +45,42 @@ impl PodEvaluation<'_> {
         let (mut to, mut causes, mut blocked) = (from, Vec::new(), None);
         // Memory first: if only one of the two fits, it is the one whose lack kills.
         for trigger in triggers.iter().rev().filter(|trigger| trigger.direction == Direction::Grow || may_shrink) {
-            match self.target(to, trigger, readings, room) {
+            match self.target(to, trigger, room) {
+                Ok(Some(size)) if self.is_unsupported(size) => {
+                    blocked = Some(Phase::Unsupported(NO_LOWER_MEMORY_LIMIT))
+                }
                 Ok(Some(size)) => {
                     to = size;
                     causes.push(trigger.cause.as_str());
                 }
                 Ok(None) => {}
-                Err(cause) => blocked = Some(format!("{}: {cause}", trigger.resource.as_str())),
+                Err(cause) => blocked = Some(Phase::Blocked(format!("{}: {cause}", trigger.resource.as_str()))),
             }
         }
         if to == from {
-            return blocked.into_iter().for_each(|cause| self.set(State::Blocked, &cause));
+            return blocked.unwrap_or(Phase::Steady);
         }
 
         let change = self.draft(Action::Resize, to, &causes.join("; "));
         if self.policy.mode == Mode::Recommend {
             match recommended.filter(|old| (old.from, old.to) == (from, to)) {
-                Some(same) => {
-                    self.record.change = Some(same);
-                    self.set(State::Recommended, "");
-                }
+                Some(same) => self.record.change = Some(same),
                 None => self.begin(Change { outcome: Outcome::Recommended, ..change }),
             }
-        } else if *places == 0 {
-            self.record.queued_since.get_or_insert(self.now);
-            self.set(State::Queued, &from.describe_change(to));
+            Phase::Recommended
+        } else if room.places == 0 {
+            Phase::Queued(from.describe_change(to))
         } else {
-            *places -= 1;
-            room.take(&self.pod.facts, &self.part.resized(&self.pod.facts, to));
+            room.take(self.pod, &self.part.resized(&self.pod.facts, to));
             self.count_reversal(to);
             let planned_restarts = self.part.restarted_by(&self.pod.facts, from, to).count() as u64;
             self.begin(Change {
                 restarts_allowed: self.pod.restarts() + planned_restarts,
-                oom_kills: self.oom_kills(readings),
+                oom_kills: self.oom_kills(),
                 excused_guards: breaches.into_iter().map(|(name, _)| name.clone()).collect(),
                 ..change
             });
+            Phase::Resizing(String::new())
         }
     }
 

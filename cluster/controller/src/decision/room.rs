@@ -3,7 +3,8 @@
 
 use std::collections::HashMap;
 
-use numapod_podspec::{Headroom, PodFacts, PodSize, Resource, Resources};
+use kube::core::{Selector, SelectorExt};
+use numapod_podspec::{ContainerKind, Headroom, PodFacts, PodSize, Resource, Resources};
 
 use crate::selected_pod::{Part, SelectedPod};
 
@@ -21,6 +22,8 @@ pub(crate) struct Quota {
     pub(crate) resource: Resource,
     pub(crate) usage: Usage,
     pub(crate) left: u64,
+    /// Matches the `quota_scopes` of the pods that it covers.
+    pub(crate) scopes: Selector,
 }
 
 /// One entry of a LimitRange.
@@ -32,6 +35,8 @@ pub(crate) struct LimitRange {
     pub(crate) per_pod: bool,
     pub(crate) min: Option<u64>,
     pub(crate) max: Option<u64>,
+    pub(crate) has_default_request: bool,
+    pub(crate) has_default_limit: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,6 +45,8 @@ pub(crate) struct Room {
     pub(crate) allocatable: HashMap<String, Resources>,
     pub(crate) quotas: Vec<Quota>,
     pub(crate) limit_ranges: Vec<LimitRange>,
+    /// How many more pods may start a resize.
+    pub(crate) places: usize,
 }
 
 impl Room {
@@ -56,7 +63,9 @@ impl Room {
                 pod.node
             ));
         }
-        for quota in self.quotas.iter().filter(|quota| quota.resource == resource) {
+        for quota in
+            self.quotas.iter().filter(|quota| quota.resource == resource && quota.scopes.matches(&pod.quota_scopes))
+        {
             let needed = growth(facts, to, resource, quota.usage);
             if needed > quota.left {
                 let [needed, left] = [needed, quota.left].map(|amount| resource.format(amount));
@@ -79,14 +88,34 @@ impl Room {
                 return Err(format!("LimitRange {} has a {end} of {}", range.name, resource.format(bound)));
             }
         }
-        Ok(())
+        self.limit_ranges.iter().try_for_each(|range| range.check_defaults(facts))
     }
 
     /// Counts a decided growth, so that the pods after it do not plan with the same quota.
-    pub(super) fn take(&mut self, pod: &PodFacts, to: &PodSize) {
-        for quota in &mut self.quotas {
-            quota.left = quota.left.saturating_sub(growth(pod, to, quota.resource, quota.usage));
+    pub(super) fn take(&mut self, pod: &SelectedPod, to: &PodSize) {
+        self.places = self.places.saturating_sub(1);
+        for quota in self.quotas.iter_mut().filter(|quota| quota.scopes.matches(&pod.quota_scopes)) {
+            quota.left = quota.left.saturating_sub(growth(&pod.facts, to, quota.resource, quota.usage));
         }
+    }
+}
+
+impl LimitRange {
+    /// Any resize has the defaults filled in, for every container, and no later resize can take them off.
+    fn check_defaults(&self, pod: &PodFacts) -> Result<(), String> {
+        let containers = pod.containers.iter().zip(&pod.desired.containers);
+        for (container, size) in containers.filter(|(container, _)| container.kind != ContainerKind::Ephemeral) {
+            let added = if self.has_default_limit && size.limit(self.resource).is_none() {
+                "limit"
+            } else if self.has_default_request && size.request(self.resource).is_none() {
+                "request"
+            } else {
+                continue;
+            };
+            let (range, container, resource) = (&self.name, &container.name, self.resource.as_str());
+            return Err(format!("LimitRange {range} would also give container {container} a {resource} {added}"));
+        }
+        Ok(())
     }
 }
 

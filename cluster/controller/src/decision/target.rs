@@ -7,7 +7,6 @@ use super::room::Room;
 use super::trend::{Direction, Trigger};
 use crate::crd::Size;
 use crate::policy::Bounds;
-use crate::readings::Readings;
 use crate::selected_pod::Part;
 
 const ONE_CPU: u64 = 1000;
@@ -23,13 +22,7 @@ struct Roles {
 impl PodEvaluation<'_> {
     /// `from` with the trigger's resource one step on. `None` if it is as far as it should go; an error says what is
     /// in the way.
-    pub(super) fn target(
-        &self,
-        from: Size,
-        trigger: &Trigger,
-        readings: &Readings,
-        room: &Room,
-    ) -> Result<Option<Size>, String> {
+    pub(super) fn target(&self, from: Size, trigger: &Trigger, room: &Room) -> Result<Option<Size>, String> {
         let (facts, resource) = (&self.pod.facts, trigger.resource);
         let Some(bounds) = self.policy.bounds(resource) else { return Ok(None) };
         let Some(current) = from.request(resource).filter(|&request| request > 0) else {
@@ -53,8 +46,7 @@ impl PodEvaluation<'_> {
         if trigger.direction == Direction::Shrink {
             let mut floor = trigger.floor;
             if resource == Resource::Memory {
-                floor =
-                    floor.max(self.memory_floor(readings).ok_or("the working set is unknown; is the agent scraped?")?);
+                floor = floor.max(self.memory_floor().ok_or("the working set is unknown; is the agent scraped?")?);
             }
             if (request as f64) < floor {
                 return Ok(None);
@@ -69,8 +61,8 @@ impl PodEvaluation<'_> {
     }
 
     /// The working set with its margin.
-    pub(super) fn memory_floor(&self, readings: &Readings) -> Option<f64> {
-        let working_set = readings.get(self.policy.working_set_query.as_ref()?, &self.record.name).ok()?;
+    pub(super) fn memory_floor(&self) -> Option<f64> {
+        let working_set = self.input.readings.get(self.policy.working_set_query.as_ref()?, &self.record.name).ok()?;
         Some(working_set * (1.0 + self.policy.memory_margin))
     }
 

@@ -5,7 +5,7 @@ use numapod_podspec::Resource;
 
 use crate::crd::{Guard, Record, Size};
 use crate::policy::{Policy, Signal};
-use crate::readings::Readings;
+use crate::prometheus::readings::Readings;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Direction {

@@ -1,5 +1,6 @@
 //! The whole controller against a scripted API server and Prometheus. The tests play the kubelet.
 
+mod admission;
 mod leadership;
 mod ownership;
 mod queries;

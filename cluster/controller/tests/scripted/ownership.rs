@@ -34,6 +34,40 @@ fn a_vpa_stops_the_policy_unless_it_is_off() {
 }
 
 #[test]
+fn a_vpa_on_an_owner_higher_up_or_one_that_only_boosts_stops_the_policy() {
+    let boost = json!({"cpu": {"type": "Factor", "factor": 2}});
+    let (deployment, off) = (json!({"kind": "Deployment", "name": "api"}), json!({"updateMode": "Off"}));
+    for spec in [
+        json!({"targetRef": {"kind": "Shop", "name": "main"}}),
+        json!({"targetRef": deployment, "updatePolicy": off, "startupBoost": boost}),
+        json!({"targetRef": deployment, "updatePolicy": off, "resourcePolicy": {"containerPolicies": [{"startupBoost": boost}]}}),
+    ] {
+        let stage = Stage::with_busy_pod(json!({}));
+        stage.put_owned(("Deployment", "api"), ("Shop", "main"));
+        stage.put("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "v", json!({"spec": spec}));
+        let _replica = stage.start();
+        stage.until_condition("Conflict", "True", "VerticalPodAutoscaler v");
+        assert!(stage.resizes().is_empty());
+    }
+}
+
+#[test]
+fn an_hpa_on_a_cron_job_is_found_and_an_owner_that_cannot_be_read_stops_the_policy() {
+    let stage = Stage::with_busy_pod(json!({}));
+    stage.edit_pod(|pod| pod["metadata"]["ownerReferences"][0]["kind"] = "Job".into());
+    stage.put_owned(("Job", "api-5d8f"), ("CronJob", "nightly"));
+    let metric = json!({"type": "Resource", "resource": {"name": "cpu", "target": {"type": "Utilization"}}});
+    let spec = json!({"scaleTargetRef": {"kind": "CronJob", "name": "nightly"}, "maxReplicas": 3, "metrics": [metric]});
+    stage.put("autoscaling/v2", "HorizontalPodAutoscaler", "h", json!({"spec": spec}));
+    stage.api.refuse(Verb::Get, "jobs", usize::MAX, Refusal::new(403, "the role lacks it"));
+    let _replica = stage.start();
+    stage.until_condition("Ready", "False", "cannot read Job api-5d8f");
+    assert!(stage.resizes().is_empty());
+    stage.api.clear_scripts();
+    stage.until_condition("HpaOverlap", "True", "HorizontalPodAutoscaler h");
+}
+
+#[test]
 fn a_cluster_without_the_vpa_crd_works_and_an_hpa_only_warns() {
     let stage = Stage::with_busy_pod(json!({}));
     stage.api.refuse(Verb::List, "verticalpodautoscalers", usize::MAX, Refusal::new(404, "no such resource"));

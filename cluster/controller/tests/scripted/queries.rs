@@ -18,7 +18,14 @@ fn bad_data_changes_nothing_and_is_reported() {
     };
     let elsewhere =
         json!({"data": {"result": [{"metric": {"namespace": "other", "pod": "a"}, "value": [4e9, "500"]}]}});
+    let answer_with = |field: &str, value| {
+        let mut answer = json!({"data": {"result": [{"metric": {"pod": "a"}, "value": [4e9, "500"]}]}});
+        answer[field] = value;
+        Answer::Raw(200, answer.to_string())
+    };
     let cases = [
+        (answer_with("isPartial", json!(true)), "partial"),
+        (answer_with("warnings", json!(["a store is down"])), "partial. a store is down"),
         (samples(&[], 0), "no series"),
         (samples(&[500.0], 600), "stale"),
         (samples(&[f64::NAN], 0), "NaN"),
@@ -37,7 +44,7 @@ fn bad_data_changes_nothing_and_is_reported() {
         stage.until_condition("DataValid", "False", words);
     }
     assert!(stage.resizes().is_empty());
-    stage.prometheus.set("queue", &[("a", 500.0)]);
+    stage.prometheus.answer("queue", answer_with("warnings", json!(["PromQL info: metric might not be a counter"])));
     stage.until_condition("DataValid", "True", "");
     stage.until(|| stage.cpu() == "3");
 }
@@ -52,7 +59,7 @@ fn cpu_use_alone_grows_pods_with_the_same_queries_for_any_number() {
     let signal = json!({"name": "use", "resource": "cpu", "builtin": "CpuUsage", "growAbove": 0.8, "shrinkBelow": 0.4});
     stage.put_policy("api", json!({"signals": [signal], "maxConcurrent": 3}));
     let usage: Vec<_> = names.iter().map(|name| (name.as_str(), 1900.0)).collect();
-    stage.prometheus.set(r#"numapod_container_cpu_usage_seconds_total{namespace="shop",container="app"}"#, &usage);
+    stage.prometheus.set(r#"numapod_container_cpu_usage_seconds_total{namespace="shop",container="app""#, &usage);
     let _replica = stage.start();
     stage.until(|| stage.prometheus.queries().len() > 10);
 
@@ -83,6 +90,20 @@ fn the_prefix_namespace_and_rotating_token_are_sent() {
     stage.until(|| {
         stage.prometheus.queries().iter().any(|query| query.authorization.as_deref() == Some("Bearer second"))
     });
+}
+
+#[test]
+fn a_query_forbids_partial_answers_and_is_posted_only_if_too_long_for_a_url() {
+    for (label, is_post) in [("a".into(), false), ("|".repeat(2000), true)] {
+        let signal =
+            json!({"name": "queue", "resource": "cpu", "query": format!("queue{{a='{label}'}}"), "growAbove": 1});
+        let stage = Stage::with_busy_pod(json!({"signals": [signal]}));
+        let _replica = stage.start();
+        stage.until_change("Resize", "Sent");
+        let query = stage.prometheus.queries().into_iter().find(|query| query.text.contains("queue")).unwrap();
+        let sent = ["partial_response", "deny_partial_response"].map(|name| query.url_parameters[name].as_str());
+        assert_eq!((query.is_post, sent), (is_post, ["false", "1"]));
+    }
 }
 
 #[tokio::test]

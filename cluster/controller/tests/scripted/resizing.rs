@@ -110,7 +110,7 @@ fn a_cluster_without_pod_level_resize_is_named_as_the_cause() {
     let _replica = gated.start();
     gated.until_condition("Supported", "False", "feature gate");
     gated.idle();
-    assert_eq!(gated.resizes().len(), 1);
+    assert_eq!((gated.dry_runs(), gated.resizes().len()), (1, 0));
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_size_refused_for_node_capacity_is_not_sent_again() {
     let _replica = stage.start();
     stage.until_condition("Blocked", "True", "is not sent again");
     stage.idle();
-    assert_eq!(stage.resizes().len(), 1);
+    assert_eq!((stage.dry_runs(), stage.resizes().len()), (1, 0));
     stage.prometheus.set("queue", &[("a", 0.0)]);
     stage.until(|| stage.cpu() == "1");
 }
@@ -156,7 +156,7 @@ fn a_quota_is_reported_whether_foreseen_or_met() {
     stage.until_change("Resize", "Refused");
     stage.idle();
     stage.until_condition("Blocked", "True", "exceeded quota: scoped");
-    assert_eq!(stage.resizes().len(), 1);
+    assert_eq!((stage.dry_runs(), stage.resizes().len()), (1, 0));
 }
 
 #[test]

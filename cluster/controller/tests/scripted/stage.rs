@@ -76,6 +76,7 @@ impl Stage {
     pub(crate) fn with_busy_pod(policy: Value) -> Self {
         let stage = Self::empty();
         stage.put_pod("a", json!({"containers": [{"name": "app", "resources": guaranteed("2", "1Gi")}]}));
+        stage.put_owned(("ReplicaSet", "api-5d8f"), ("Deployment", "api"));
         stage.put_policy("api", policy);
         stage.prometheus.set("queue", &[("a", 500.0)]);
         stage
@@ -87,10 +88,17 @@ impl Stage {
         let owner = json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "api-5d8f", "uid": "0"});
         let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": spec, "metadata": {
             "namespace": NAMESPACE, "name": name, "generation": 1, "ownerReferences": [owner],
-            "labels": {"app": "api", "pod-template-hash": "5d8f"},
+            "labels": {"app": "api"},
         }});
         apply(&mut pod);
         self.api.put(pod);
+    }
+
+    /// Makes `owner` the owner of a workload. Each is a kind and a name.
+    pub(crate) fn put_owned(&self, (kind, name): (&str, &str), owner: (&str, &str)) {
+        let owner = json!({"apiVersion": "example.com/v1", "kind": owner.0, "name": owner.1, "uid": "0"});
+        let metadata = json!({"namespace": NAMESPACE, "name": name, "ownerReferences": [owner]});
+        self.api.put(json!({"apiVersion": "apps/v1", "kind": kind, "metadata": metadata}));
     }
 
     /// By default it makes one change at once, and then watches it for an hour.
@@ -169,7 +177,11 @@ impl Stage {
     }
 
     pub(crate) fn resizes(&self) -> Vec<Request> {
-        self.requests(Verb::Patch, "pods/resize")
+        self.requests(Verb::Patch, "pods/resize").into_iter().filter(|it| it.parameter("dryRun").is_empty()).collect()
+    }
+
+    pub(crate) fn dry_runs(&self) -> usize {
+        self.requests(Verb::Patch, "pods/resize").len() - self.resizes().len()
     }
 
     #[track_caller]

@@ -13,8 +13,9 @@ use serde_json::{Value, json};
 use super::{Answer, Input, Note, Room, Trends, answered, decide};
 use crate::crd::{Action, Outcome, PauseReason, Record};
 use crate::policy::Policy;
-use crate::readings::{Reading, Readings};
+use crate::prometheus::readings::{Reading, Readings};
 use crate::selected_pod::{Part, SelectedPod};
+use crate::version::Version;
 
 const TICK: SignedDuration = SignedDuration::from_secs(10);
 const MI: u64 = 1 << 20;
@@ -57,6 +58,7 @@ struct World {
     policy: Policy,
     pods: Vec<SelectedPod>,
     room: Room,
+    version: Version,
     readings: Readings,
     /// The kubelet's answer to growth. `None` applies it.
     kubelet: Option<PendingReason>,
@@ -68,7 +70,19 @@ struct World {
 impl World {
     fn new(policy: Policy, pods: Vec<SelectedPod>) -> Self {
         let (room, readings, records, trends, notes) = Default::default();
-        Self { now: Timestamp::UNIX_EPOCH, policy, pods, room, readings, kubelet: None, records, trends, notes }
+        let version = Version::of_minor("37");
+        Self {
+            now: Timestamp::UNIX_EPOCH,
+            policy,
+            pods,
+            room,
+            version,
+            readings,
+            kubelet: None,
+            records,
+            trends,
+            notes,
+        }
     }
 
     /// One Guaranteed pod with 2 CPUs and 1Gi.
@@ -100,7 +114,7 @@ impl World {
         self.now += TICK;
         let pods: Vec<_> = self.pods.iter().cloned().map(Arc::new).collect();
         let (now, policy, readings, rivals) = (self.now, &self.policy, &self.readings, &HashMap::new());
-        let input = Input { now, policy, pods: &pods, readings, rivals, resizes_budgets: true };
+        let input = Input { now, policy, pods: &pods, readings, rivals, version: self.version };
         let decision = decide(input, self.room.clone(), &self.records, &mut self.trends);
         self.notes.extend(decision.notes);
         // Through JSON, as they would go through the API.
@@ -110,13 +124,10 @@ impl World {
                 let part = Part::find(&pod.facts, policy.container.as_deref()).unwrap();
                 pod.facts.desired = part.resized(&pod.facts, change.to);
                 pod.facts.generation += 1;
-                self.notes.extend(answered(
-                    now,
-                    policy,
-                    pod,
-                    record,
-                    Answer::Accepted { generation: pod.facts.generation },
-                ));
+                let answer = Answer::Accepted { generation: pod.facts.generation };
+                let (next, notes) = answered(input, pod, record.clone(), answer);
+                *record = next;
+                self.notes.extend(notes);
             }
             let facts = &mut pod.facts;
             let growth = facts.requests(&facts.desired).saturating_sub(facts.requests(&facts.admitted));

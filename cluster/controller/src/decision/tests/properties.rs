@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::readings::Unusable;
+use crate::prometheus::readings::Unusable;
 
 fn config() -> ProptestConfig {
     ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1287), failure_persistence: None, ..ProptestConfig::default() }

@@ -1,12 +1,13 @@
 //! One rule at a time.
 
+use kube::core::Selector;
 use numapod_podspec::Resource::{Cpu, Memory};
 use numapod_podspec::{ConditionReason, PlacedCondition, Resources};
 
 use super::*;
 use crate::crd::State;
 use crate::decision::{LimitRange, Quota, Trend, Usage};
-use crate::readings::Unusable;
+use crate::prometheus::readings::Unusable;
 
 const HIGH: Reading = Ok(500.0);
 const MIDDLE: Reading = Ok(50.0);
@@ -75,11 +76,19 @@ fn the_node_quota_and_limit_range_each_block_growth() {
     let allocatable = [("node".into(), Resources { cpu_millis: 2900, memory_bytes: 0 })].into();
     assert!(blocked_in(Room { allocatable, ..Room::default() }).contains("2900m allocatable"));
     for usage in [Usage::Requests, Usage::Limits] {
-        let quotas = vec![Quota { name: "q".into(), resource: Cpu, usage, left: 999 }];
+        let quotas = vec![Quota { name: "q".into(), resource: Cpu, usage, left: 999, scopes: Selector::default() }];
         assert!(blocked_in(Room { quotas, ..Room::default() }).contains("ResourceQuota q has 999m left"));
     }
     for per_pod in [false, true] {
-        let limit_ranges = vec![LimitRange { name: "l".into(), resource: Cpu, per_pod, min: None, max: Some(2500) }];
+        let limit_ranges = vec![LimitRange {
+            name: "l".into(),
+            resource: Cpu,
+            per_pod,
+            min: None,
+            max: Some(2500),
+            has_default_request: false,
+            has_default_limit: false,
+        }];
         assert!(blocked_in(Room { limit_ranges, ..Room::default() }).contains("maximum of 2500m"));
     }
 }
@@ -88,7 +97,13 @@ fn the_node_quota_and_limit_range_each_block_growth() {
 fn two_pods_do_not_plan_with_the_same_quota() {
     let pods = ["a", "b"].map(|name| pod(name, guaranteed("2", "1Gi")));
     let mut world = World::new(policy(json!({"maxConcurrent": 2})), pods.into());
-    world.room.quotas.push(Quota { name: "q".into(), resource: Cpu, usage: Usage::Requests, left: 1000 });
+    world.room.quotas.push(Quota {
+        name: "q".into(),
+        resource: Cpu,
+        usage: Usage::Requests,
+        left: 1000,
+        scopes: Selector::default(),
+    });
     world.read("queue", HIGH);
     world.run_until("ResizeSent");
     assert_eq!(world.records[1].state, State::Blocked);
@@ -165,6 +180,7 @@ fn a_restart_waits_for_permission_and_is_then_no_failure() {
     world.run_until("ResizeSent");
     world.pods[0].facts.containers[0].restart_count += 1;
     world.run_until("ResizeSucceeded");
+    world.run_until("ResizeSent");
     world.pods[0].facts.containers[0].restart_count += 2;
     world.run_until("RollbackSucceeded");
     assert_eq!((world.request(Cpu), world.pause()), (3000, Some(PauseReason::Restarted)));
@@ -322,4 +338,51 @@ fn a_lagging_copy_of_the_pod_is_not_taken_for_an_edit() {
     world.pods = before;
     world.run(20);
     assert_eq!((world.resizes().count(), world.pause()), (1, None));
+}
+
+#[test]
+fn a_rollback_keeps_added_memory_unless_the_working_set_is_known_to_fit() {
+    for (working_set, minor, memory_after) in
+        [(Ok(1.0), "34", 1024 * MI), (Err(Unusable::Stale), "34", 1280 * MI), (Ok(1.0), "33", 1280 * MI)]
+    {
+        let signals = json!([signal("queue", "cpu"), signal("heap", "memory")]);
+        let mut world = World::with_one_pod(json!({"signals": signals, "guards": latency_guard()["guards"]}));
+        world.version = Version::of_minor(minor);
+        for (query, reading) in [("queue", HIGH), ("heap", HIGH), ("latency", Ok(0.5)), ("working_set", working_set)] {
+            world.read(query, reading);
+        }
+        world.run_until("ResizeApplied");
+        world.read("latency", Ok(2.0));
+        world.run_until("RollbackSucceeded");
+        assert_eq!((world.request(Cpu), world.request(Memory)), (2000, memory_after));
+    }
+}
+
+#[test]
+fn kubernetes_1_33_lowers_a_memory_limit_only_with_a_restart_and_still_resizes_cpu() {
+    for (restarts, state, memory_after) in [(false, State::Unsupported, 1024 * MI), (true, State::Steady, 256 * MI)] {
+        let signals = json!([signal("queue", "cpu"), signal("heap", "memory")]);
+        let mut world = World::with_one_pod(json!({"signals": signals, "allowRestarts": true}));
+        world.version = Version::of_minor("33+");
+        world.pods[0].facts.containers[0].restarts_on_memory_resize = restarts;
+        for (query, reading) in [("queue", HIGH), ("heap", LOW), ("working_set", Ok(1.0))] {
+            world.read(query, reading);
+        }
+        world.run(100);
+        assert_eq!((world.records[0].state, world.request(Cpu), world.request(Memory)), (state, 6000, memory_after));
+    }
+}
+
+#[test]
+fn a_resize_that_could_not_be_sent_while_its_data_was_fresh_is_not_sent_later() {
+    let mut world = World::with_one_pod(json!({"deadline": "1h", "maxSampleAge": "1m"}));
+    let before = world.pods.clone();
+    world.read("queue", HIGH);
+    world.run_until("ResizeDecided");
+    let decided = world.resizes().next().unwrap().1.clone();
+    world.records[0] = Record { size: decided.from, generation: 1, change: Some(decided), ..world.records[0].clone() };
+    world.pods = before;
+    world.now += SignedDuration::from_mins(1);
+    world.tick();
+    assert_eq!((world.count("ResizeExpired"), world.request(Cpu)), (1, 2000));
 }

@@ -10,16 +10,17 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
+use super::readings::{Answer, Readings, Unusable};
 use crate::metrics::Metrics;
 use crate::policy::Policy;
-use crate::promql::without_stale;
-use crate::readings::{Answer, Readings, Unusable};
 use crate::text::clip;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Room for 4 KiB of labels on each of a policy's pods.
 const MAX_RESPONSE_MIB: usize = 4;
 const PARALLEL_QUERIES: usize = 2;
+/// Proxies commonly take a request line of 8 KiB.
+const MAX_GET_BYTES: usize = 6 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -96,16 +97,21 @@ impl Prometheus {
     }
 
     async fn ask(&self, namespace: &str, query: &str, max_age: SignedDuration) -> Answer {
-        let scope = form(self.options.namespace_parameter.iter().map(|name| (name.as_str(), namespace)));
-        let mut request = Request::post(format!("/api/v1/query?{scope}").trim_end_matches('?'))
-            .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded");
+        let [lookback, timeout] = [max_age.unsigned_abs(), TIMEOUT].map(|it| format!("{}s", it.as_secs()));
+        let fields = form([("query", query), ("lookback_delta", &lookback), ("timeout", &timeout)]);
+        // Thanos and VictoriaMetrics would otherwise answer from the stores that are up.
+        let whole = [("partial_response", "false"), ("deny_partial_response", "1")];
+        let scope = self.options.namespace_parameter.iter().map(|name| (name.as_str(), namespace));
+        let url = format!("/api/v1/query?{}", form(scope.chain(whole)));
+        // OpenShift takes a POST for a write, which a read-only role forbids.
+        let (mut request, body) = if fields.len() <= MAX_GET_BYTES {
+            (Request::get(format!("{url}&{fields}")), String::new())
+        } else {
+            (Request::post(url).header(header::CONTENT_TYPE, "application/x-www-form-urlencoded"), fields)
+        };
         if let Some(authorization) = self.authorization().map_err(failed)? {
             request = request.header(header::AUTHORIZATION, authorization);
         }
-        // A result carries the time of the query, not of its samples, so it is the lookback that keeps old ones out.
-        let [lookback, timeout] = [max_age.unsigned_abs(), TIMEOUT].map(|it| format!("{}s", it.as_secs()));
-        let query = without_stale(query, max_age);
-        let body = form([("query", query.as_str()), ("lookback_delta", &lookback), ("timeout", &timeout)]);
         let request = request.body(body.into_bytes().into()).map_err(failed)?;
 
         let response = self.client.send(request).await.map_err(|error| failed(root_cause(&error)))?;
@@ -120,6 +126,9 @@ impl Prometheus {
         match serde_json::from_slice::<Reply>(&body) {
             Ok(Reply { error: Some(error), .. }) => Err(failed(error)),
             _ if !status.is_success() => Err(failed(format!("HTTP {status}"))),
+            Ok(reply) if reply.is_partial() => {
+                Err(failed(format!("the answer is partial. {}", reply.warnings.unwrap_or_default().join(" "))))
+            }
             Ok(Reply { data: Some(data), .. }) => Ok(data.by_pod(namespace, Timestamp::now(), max_age)),
             _ => Err(failed("the answer is not an instant vector")),
         }
@@ -143,6 +152,16 @@ fn root_cause(error: &dyn std::error::Error) -> String {
 struct Reply {
     data: Option<Vector>,
     error: Option<String>,
+    warnings: Option<Vec<String>>,
+    #[serde(rename = "isPartial")]
+    is_partial: Option<bool>,
+}
+
+impl Reply {
+    /// A warning means that series were left out. Prometheus 2 also puts its hints on style there.
+    fn is_partial(&self) -> bool {
+        self.is_partial == Some(true) || self.warnings.iter().flatten().any(|it| !it.starts_with("PromQL info"))
+    }
 }
 
 #[derive(Deserialize)]

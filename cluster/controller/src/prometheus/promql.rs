@@ -2,6 +2,7 @@
 
 use jiff::SignedDuration;
 
+use super::freshness::without_stale;
 use crate::crd::Builtin;
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -10,6 +11,8 @@ pub(crate) enum Error {
     PerPod,
     #[error("$container needs spec.container")]
     NoContainer,
+    #[error("not valid PromQL: {0}")]
+    Syntax(String),
 }
 
 pub(crate) struct Scope<'a> {
@@ -21,8 +24,13 @@ pub(crate) struct Scope<'a> {
 }
 
 impl Scope<'_> {
+    /// A policy's own query, as it is asked.
+    pub(crate) fn query(&self, template: &str) -> Result<String, Error> {
+        without_stale(&self.fill(template)?, self.max_sample_age.unsigned_abs()).map_err(Error::Syntax)
+    }
+
     /// Fills in the variables. Any other `$` is PromQL's own: a regex anchor, or a group in `label_replace`.
-    pub(crate) fn fill(&self, template: &str) -> Result<String, Error> {
+    fn fill(&self, template: &str) -> Result<String, Error> {
         let mut pieces = template.split('$');
         let mut query = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
@@ -46,65 +54,70 @@ impl Scope<'_> {
         // so past the window.
         let rate = |series: &str| format!("irate({series}[{}s])", 2 * self.max_sample_age.as_secs());
         match builtin {
-            Builtin::CpuUsage => {
-                let usage = self.series(self.container, "cpu_usage_seconds_total");
-                self.by_pod(&format!("1000 * {}", rate(&usage)), &usage)
-            }
-            Builtin::CpuThrottling => {
-                let throttled = self.series(self.container, "cpu_throttled_periods_total");
-                let periods = self.series(self.container, "cpu_periods_total");
+            Builtin::CpuUsage => self.by_pod(|labels| {
+                let usage = self.series(labels, self.container, "cpu_usage_seconds_total");
+                (format!("1000 * {}", rate(&usage)), usage)
+            }),
+            Builtin::CpuThrottling => self.by_pod(|labels| {
+                let throttled = self.series(labels, self.container, "cpu_throttled_periods_total");
+                let periods = self.series(labels, self.container, "cpu_periods_total");
                 // Without a quota no period passes, and 0/0 must read as no throttling.
-                self.by_pod(&format!("{} / clamp_min({}, 1e-9)", rate(&throttled), rate(&periods)), &periods)
-            }
-            Builtin::WorkingSet => {
-                let working_set = self.series(self.container, "memory_working_set_bytes");
-                self.by_pod(&working_set, &working_set)
-            }
-            Builtin::OomKills => {
+                (format!("{} / clamp_min({}, 1e-9)", rate(&throttled), rate(&periods)), periods)
+            }),
+            Builtin::WorkingSet => self.by_pod(|labels| {
+                let working_set = self.series(labels, self.container, "memory_working_set_bytes");
+                (working_set.clone(), working_set)
+            }),
+            Builtin::OomKills => self.by_pod(|labels| {
                 // One kill must stay in sight for a whole window.
                 let range = (2 * self.window.as_secs()).max(self.max_sample_age.as_secs());
-                let kills = self.oom_kills();
-                self.by_pod(&format!("increase({kills}[{range}s])"), &kills)
-            }
+                let kills = self.oom_kills(labels);
+                (format!("increase({kills}[{range}s])"), kills)
+            }),
         }
     }
 
     pub(crate) fn oom_kills_total(&self) -> String {
-        let kills = self.oom_kills();
-        self.by_pod(&kills, &kills)
+        self.by_pod(|labels| (self.oom_kills(labels), self.oom_kills(labels)))
     }
 
     /// Always the pod's counter: a container's goes with its cgroup when the kill ends the container.
-    fn oom_kills(&self) -> String {
-        self.series(None, "oom_kills_total")
+    fn oom_kills(&self, labels: Labels) -> String {
+        self.series(labels, None, "oom_kills_total")
     }
 
-    fn series(&self, container: Option<&str>, metric: &str) -> String {
+    fn series(&self, labels: Labels, container: Option<&str>, metric: &str) -> String {
         let namespace = escape(self.namespace);
+        let (prefix, last) = match labels {
+            Labels::Honored => ("", r#",exported_pod="""#),
+            Labels::Exported => ("exported_", ""),
+        };
         match container.map(escape) {
-            Some(name) => format!(r#"numapod_container_{metric}{{namespace="{namespace}",container="{name}"}}"#),
-            None => format!(r#"numapod_pod_{metric}{{namespace="{namespace}"}}"#),
+            Some(name) => {
+                format!(
+                    r#"numapod_container_{metric}{{{prefix}namespace="{namespace}",{prefix}container="{name}"{last}}}"#
+                )
+            }
+            None => format!(r#"numapod_pod_{metric}{{{prefix}namespace="{namespace}"{last}}}"#),
         }
     }
 
-    /// One value a pod, while `series` is fresh. An agent that is being replaced briefly leaves two series.
-    fn by_pod(&self, value: &str, series: &str) -> String {
-        format!("max by (pod) ({value} and time() - timestamp({series}) <= {})", self.max_sample_age.as_secs())
+    /// One value a pod. `query` gives the value, and the series that must be fresh for it.
+    /// An agent that is being replaced briefly leaves two series.
+    fn by_pod(&self, query: impl Fn(Labels) -> (String, String)) -> String {
+        let [honored, exported] = [Labels::Honored, Labels::Exported].map(|labels| {
+            let (value, series) = query(labels);
+            format!("({value} and last_over_time({series}[{}s]))", self.max_sample_age.as_secs())
+        });
+        format!(r#"max by (pod) ({honored} or label_replace({exported}, "pod", "$1", "exported_pod", "(.*)"))"#)
     }
 }
 
-/// Prometheus before 2.43 ignores `lookback_delta`, so a bare selector is also made to drop its old samples itself.
-/// Any other expression has lost their times, and stays as it is.
-pub(crate) fn without_stale(query: &str, max_age: SignedDuration) -> String {
-    let query = query.trim();
-    let (name, matchers) = query.split_at(query.find('{').unwrap_or(query.len()));
-    let is_name = name.trim_end().chars().all(|it| it.is_ascii_alphanumeric() || matches!(it, '_' | ':'));
-    if is_name && (matchers.is_empty() || matchers.ends_with('}')) {
-        // The line breaks end any comment.
-        format!("({query}\n) unless time() - timestamp({query}\n) > {}", max_age.as_secs())
-    } else {
-        query.to_owned()
-    }
+/// A scrape without `honor_labels`, as on OpenShift, renames the agent's `namespace`, `pod` and `container`.
+#[derive(Clone, Copy)]
+enum Labels {
+    Honored,
+    Exported,
 }
 
 /// Text that cannot end a PromQL string, whichever quotes surround it.
@@ -138,16 +151,6 @@ mod tests {
     fn a_value_cannot_leave_its_string() {
         let filled = scope("a\"'`\\\n$policy").fill(r#"q{namespace="$namespace"}"#).unwrap();
         assert_eq!(filled, r#"q{namespace="a\x22\x27\x60\x5c\x0a\x24policy"}"#);
-    }
-
-    #[test]
-    fn only_a_bare_selector_checks_the_age_of_its_samples() {
-        let asked = |query: &str| without_stale(query, SignedDuration::from_mins(1));
-        assert_eq!(asked("q{a='b'}\n"), "(q{a='b'}\n) unless time() - timestamp(q{a='b'}\n) > 60");
-        assert_eq!(asked("job:q"), "(job:q\n) unless time() - timestamp(job:q\n) > 60");
-        for query in ["sum by (pod) (q{a='b'})", "q{a='b'} offset 1d", "q offset 1d"] {
-            assert_eq!(asked(query), query);
-        }
     }
 
     #[test]

@@ -1,0 +1,140 @@
+//! What the API server and the kubelet would make of a resize, foreseen before it is sent.
+
+use numapod_tests::api_server::{Refusal, Verb};
+use serde_json::{Value, json};
+
+use crate::stage::{NAMESPACE, POLICIES, Stage, apply, guaranteed};
+
+const CRITICAL: i32 = 2_000_000_000;
+
+/// Pod `a` has 2 of the node's 4 CPUs, and a pod of priority 0 has `neighbour`.
+fn crowd(stage: &Stage, priority: i32, neighbour: &str) {
+    let status = json!({"allocatable": {"cpu": "4", "memory": "8Gi"}});
+    stage.api.put(json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}, "status": status}));
+    stage.api.edit("pods", NAMESPACE, "a", |pod| pod["spec"]["priority"] = priority.into());
+    stage.edit_pod(apply);
+    put_neighbour(stage, neighbour);
+}
+
+fn put_neighbour(stage: &Stage, cpu: &str) {
+    let spec = json!({"nodeName": "node", "containers": [{"name": "app", "resources": guaranteed(cpu, "1Gi")}]});
+    stage.put("v1", "Pod", "neighbour", json!({"spec": spec}));
+}
+
+#[test]
+fn a_pod_that_can_preempt_grows_only_into_free_room() {
+    for (minor, priority, neighbour, is_sent) in [
+        (34, CRITICAL, "1500m", false),
+        (34, CRITICAL, "1", true),
+        (34, 1000, "1500m", true),
+        (37, 1000, "1500m", false),
+        (37, 0, "1500m", true),
+    ] {
+        let stage = Stage::with_busy_pod(json!({}));
+        stage.api.set_minor_version(minor);
+        crowd(&stage, priority, neighbour);
+        let _replica = stage.start();
+        if is_sent {
+            stage.until_change("Resize", "Sent");
+        } else {
+            stage.until_condition("Blocked", "True", "node node lacks 0.5 cpu, and would evict");
+            assert!(stage.resizes().is_empty());
+        }
+    }
+}
+
+#[test]
+fn the_rollback_of_a_shrink_waits_for_room_rather_than_evict() {
+    let stage = Stage::with_busy_pod(json!({"guards": [{"name": "latency", "query": "latency", "max": 1}]}));
+    crowd(&stage, CRITICAL, "2");
+    stage.prometheus.set("queue", &[("a", 0.0)]);
+    stage.prometheus.set("latency", &[("a", 0.5)]);
+    let _replica = stage.start();
+    stage.until_change("Resize", "Sent");
+    stage.edit_pod(apply);
+    stage.until_change("Resize", "Applied");
+    put_neighbour(&stage, "3");
+    stage.prometheus.set("latency", &[("a", 2.0)]);
+    stage.until(|| stage.record()["message"].to_string().contains("would evict"));
+    stage.idle();
+    assert_eq!(stage.cpu(), "1");
+    stage.api.delete("pods", NAMESPACE, "neighbour");
+    stage.until_change("Rollback", "Sent");
+    assert_eq!((stage.cpu(), &stage.record()["change"]["refusal"]), (json!("2"), &Value::Null));
+}
+
+fn stage_with_unlimited_proxy() -> Stage {
+    let stage = Stage::with_busy_pod(json!({}));
+    let app = json!({"name": "app", "resources": guaranteed("2", "1Gi")});
+    stage.put_pod("a", json!({"containers": [app, {"name": "proxy", "resources": {"requests": {"cpu": "1"}}}]}));
+    stage.edit_pod(apply);
+    stage
+}
+
+#[test]
+fn a_limit_range_whose_defaults_would_be_filled_in_blocks_the_resize() {
+    let stage = stage_with_unlimited_proxy();
+    stage.put("v1", "LimitRange", "new", json!({"spec": {"limits": [{"type": "Container", "default": {"cpu": "8"}}]}}));
+    let _replica = stage.start();
+    stage.until_condition("Blocked", "True", "LimitRange new would also give container proxy a cpu limit");
+    assert_eq!((stage.dry_runs(), stage.resizes().len()), (0, 0));
+}
+
+#[test]
+fn a_resize_that_a_webhook_would_alter_is_not_sent() {
+    let stage = stage_with_unlimited_proxy();
+    stage.api.mutate_resizes(|pod| pod["spec"]["containers"][1]["resources"]["limits"]["cpu"] = "8".into());
+    let _replica = stage.start();
+    stage.until_condition("Blocked", "True", "admission would give container proxy another size");
+    stage.idle();
+    assert_eq!((stage.dry_runs(), stage.resizes().len()), (1, 0));
+}
+
+#[test]
+fn a_scoped_quota_blocks_only_the_pods_in_its_scope() {
+    let class = |operator| json!({"scopeSelector": {"matchExpressions": [{"scopeName": "PriorityClass", "operator": operator, "values": ["high"]}]}});
+    for (spec, covers) in [
+        (json!({"scopes": ["NotTerminating", "NotBestEffort"]}), true),
+        (json!({"scopes": ["Terminating"]}), false),
+        (json!({"scopes": ["CrossNamespacePodAffinity"]}), false),
+        (class("In"), false),
+        (class("NotIn"), true),
+    ] {
+        let stage = Stage::with_busy_pod(json!({}));
+        let status = json!({"hard": {"requests.cpu": "2"}, "used": {"requests.cpu": "2"}});
+        stage.put("v1", "ResourceQuota", "team", json!({"spec": spec, "status": status}));
+        let _replica = stage.start();
+        stage.until(|| stage.record()["state"] == if covers { "Blocked" } else { "Resizing" });
+    }
+}
+
+#[test]
+fn a_memory_limit_that_cannot_be_lowered_is_unsupported_whether_foreseen_or_met() {
+    for minor in [33, 34] {
+        let signal = json!({"name": "queue", "resource": "memory", "query": "queue", "shrinkBelow": 1000});
+        let memory = json!({"min": "256Mi", "max": "2Gi", "step": "256Mi"});
+        let stage = Stage::with_busy_pod(json!({"memory": memory, "signals": [signal]}));
+        stage.prometheus.set("working_set", &[("a", 1.0)]);
+        stage.api.set_minor_version(minor);
+        let refusal = "memory limits cannot be decreased unless resizePolicy is RestartContainer";
+        stage.api.refuse(Verb::Patch, "pods/resize", usize::MAX, Refusal::new(422, refusal));
+        let _replica = stage.start();
+        stage.until_condition("Supported", "False", "cannot lower a memory limit");
+        stage.idle();
+        assert_eq!((stage.dry_runs(), stage.resizes().len()), (usize::from(minor == 34), 0));
+    }
+}
+
+#[test]
+fn a_forbidden_watch_is_reported_and_counted_and_ends_when_the_role_is_mended() {
+    for (resource, reason) in [("limitranges", "ClusterNotRead"), ("pods", "PodsNotListed")] {
+        let stage = Stage::with_busy_pod(json!({}));
+        stage.api.refuse(Verb::List, resource, usize::MAX, Refusal::new(403, "the role lacks it"));
+        let replica = stage.start();
+        stage.until_condition("Ready", "False", &format!("{resource}: the role lacks it"));
+        assert_eq!(stage.api.get(POLICIES, NAMESPACE, "api").unwrap()["status"]["conditions"][0]["reason"], reason);
+        assert!(!replica.metrics().contains("errors_total 0\n") && stage.resizes().is_empty());
+        stage.api.clear_scripts();
+        stage.until(|| stage.cpu() == "3");
+    }
+}
