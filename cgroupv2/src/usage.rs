@@ -12,6 +12,8 @@ use crate::{
     tree::Located,
 };
 
+const RECLAIM: &str = "memory.reclaim";
+
 /// The figures behind the per-pod and per-container metrics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stats {
@@ -31,6 +33,8 @@ pub struct MemoryUse {
     pub clean_cache: u64,
     /// Anonymous and shared memory, tmpfs included: only swap could free it.
     pub anon: u64,
+    /// Whether there is a `memory.reclaim`, which came with Linux 5.19.
+    pub can_reclaim: bool,
 }
 
 /// Keeps the last pod's folder open, so a pod is looked for only once if its containers are read next.
@@ -75,6 +79,7 @@ impl Tree {
             current: counters.memory_current(folder)?,
             clean_cache: clean_pages.saturating_add(slab),
             anon: anon.saturating_add(shared),
+            can_reclaim: folder.path().join(RECLAIM).exists(),
         };
         Ok(counters.unless_gone(folder, memory))
     }
@@ -93,7 +98,7 @@ impl Tree {
     /// Asks the kernel to free this much cache, and says whether it freed all of it. This can take seconds.
     pub fn reclaim(&self, id: &CgroupId, bytes: u64) -> Result<bool, WriteError> {
         let cgroup = self.locate(id)?.ok_or(WriteError::Gone)?;
-        let request = |text: String| cgroup.outer.write("memory.reclaim", &text);
+        let request = |text: String| cgroup.outer.write(RECLAIM, &text);
         // The option keeps anonymous memory out of swap. Kernels before 6.11 do not know it.
         let result = match request(format!("{bytes} swappiness=0")) {
             Err(error) if error.is_refusal(Errno::EINVAL) => request(bytes.to_string()),

@@ -61,6 +61,9 @@ seLinuxOptions:
   type: spc_t
 
 createNamespace: false
+# Turn this off if you apply files/crd.yaml yourself.
+crds:
+  install: true
 admissionPolicy:
   enabled: true
 # Who may reach the metrics, which name every tenant's pods. Empty means this release's namespace and the usual

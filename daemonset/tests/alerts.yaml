@@ -14,7 +14,7 @@ tests:
         eval_time: 31m
         exp_alerts:
           - exp_labels: {severity: warning, node: n1, namespace: db, pod: a}
-            exp_annotations: {summary: db/a has waited over 30 minutes for room to grow on n1.}
+            exp_annotations: {summary: db/a has waited over 30 minutes for a deferred resize on n1.}
       - {alertname: NumapodResizeInfeasible, eval_time: 4m}
       - alertname: NumapodResizeInfeasible
         eval_time: 6m
@@ -47,6 +47,18 @@ tests:
           - exp_labels: {severity: critical, node: n1, namespace: db, pod: shrunk}
             exp_annotations: {summary: db/shrunk had an OOM kill within 30 minutes of a resize.}
       - {alertname: NumapodOOMKillAfterResize, eval_time: 60m}
+
+  - name: a scrape without honor_labels still names the workload
+    interval: 1m
+    input_series:
+      - series: 'numapod_pod_state{node="n1",namespace="numapod-system",pod="agent",exported_namespace="db",exported_pod="a",state="lost"}'
+        values: 1x10
+    alert_rule_test:
+      - alertname: NumapodPinningLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, node: n1, namespace: numapod-system, exported_namespace: db, pod: a}
+            exp_annotations: {summary: "db/a on n1 has lost its exclusive CPUs, and is no longer eligible for any."}
 
   - name: only new preemptions fire
     interval: 1m

@@ -17,6 +17,7 @@ mod foreign;
 mod harm;
 mod monitoring;
 mod placement;
+mod platforms;
 mod reload;
 mod reports;
 mod resize;

@@ -1,10 +1,10 @@
 //! Watches this node's pods, and its Node. Only a pod's facts are kept, never the object.
 
 use std::convert::Infallible;
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use futures::TryStreamExt;
+use futures::StreamExt;
+use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1::Node;
 use kube::runtime::watcher::{self, watcher};
 use kube::{Api, Client, ResourceExt};
@@ -21,40 +21,95 @@ const PAGE_SIZE: u32 = 25;
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
+/// A watch that resumes says nothing. It has, if it has not failed again by then and the server answers.
+const RESUME_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(client: Client, node_name: &str, feed: Feed) -> Infallible {
-    let mut failures = 0;
+    let (mut watches, mut failures) = (Watches::new(&client, node_name), 0);
     loop {
         let started = Instant::now();
-        let Err(problem) = tokio::select! {
-            result = watch_pods(&client, node_name, &feed) => result,
-            result = watch_node(&client, node_name, &feed) => result,
-            result = ping(&client, &feed) => result,
-        };
-        feed.health.down(Source::Api, problem);
+        let Err(failure) = watches.follow(&client, node_name, &feed).await;
+        if !failure.can_resume {
+            watches = Watches::new(&client, node_name);
+        }
+        feed.health.down(Source::Api, failure.problem);
         feed.send(Event::ApiConnected(false)).await;
         failures = if started.elapsed() > Duration::from_secs(60) { 0 } else { failures + 1 };
         back_off(failures, LONGEST_RETRY).await;
     }
 }
 
-async fn watch_pods(client: &Client, node_name: &str, feed: &Feed) -> Result<Infallible, String> {
-    let config = watcher::Config::default().fields(&format!("spec.nodeName={node_name}")).page_size(PAGE_SIZE);
-    let mut changes = pin!(watcher(Api::<SeenPod>::all(client.clone()), config));
-    let mut listed = Vec::new();
-    while let Some(change) =
-        changes.try_next().await.map_err(|error| format!("cannot watch pods: {}", with_causes(&error)))?
-    {
+struct Failure {
+    problem: String,
+    can_resume: bool,
+}
+
+impl Failure {
+    fn of_watch(what: &str, error: &watcher::Error) -> Self {
+        Self { problem: format!("cannot watch {what}: {}", with_causes(error)), can_resume: true }
+    }
+}
+
+/// They outlive a failure, and go on from their last version. A list from every node would burden a big cluster.
+struct Watches {
+    pods: BoxStream<'static, watcher::Result<watcher::Event<SeenPod>>>,
+    node: BoxStream<'static, watcher::Result<watcher::Event<Node>>>,
+    /// The UIDs so far, until a list of the pods is complete.
+    listing: Option<Vec<String>>,
+    is_node_found: bool,
+}
+
+impl Watches {
+    fn new(client: &Client, node_name: &str) -> Self {
+        let selecting = |field: &str| watcher::Config::default().fields(&format!("{field}={node_name}"));
+        Self {
+            pods: watcher(Api::all(client.clone()), selecting("spec.nodeName").page_size(PAGE_SIZE)).boxed(),
+            node: watcher(Api::all(client.clone()), selecting("metadata.name")).boxed(),
+            listing: Some(Vec::new()),
+            is_node_found: false,
+        }
+    }
+
+    async fn follow(&mut self, client: &Client, node_name: &str, feed: &Feed) -> Result<Infallible, Failure> {
+        let mut is_resuming = self.listing.is_none();
+        let ping_next = |is_resuming| Box::pin(ping(client, if is_resuming { RESUME_TIME } else { PING_INTERVAL }));
+        let mut answer = ping_next(is_resuming);
+        loop {
+            tokio::select! {
+                Some(change) = self.pods.next() => {
+                    self.take_pod(change.map_err(|error| Failure::of_watch("pods", &error))?, feed).await;
+                }
+                Some(change) = self.node.next() => {
+                    let change = change.map_err(|error| Failure::of_watch("the Node", &error))?;
+                    let taken = self.take_node(change, node_name, feed).await;
+                    taken.map_err(|problem| Failure { problem, can_resume: false })?;
+                }
+                answered = &mut answer => {
+                    // Watches that have noticed nothing of an outage may be on connections that are dead.
+                    let is_serving = answered.map_err(|problem| Failure { problem, can_resume: is_resuming })?;
+                    feed.health.heard(Source::Api);
+                    if is_resuming && is_serving {
+                        is_resuming = false;
+                        if self.listing.is_none() {
+                            report_connected(feed).await;
+                        }
+                    }
+                    answer = ping_next(is_resuming);
+                }
+            }
+        }
+    }
+
+    async fn take_pod(&mut self, change: watcher::Event<SeenPod>, feed: &Feed) {
         match change {
-            watcher::Event::Init => listed.clear(),
+            watcher::Event::Init => self.listing = Some(Vec::new()),
             watcher::Event::InitApply(pod) => {
-                listed.extend(pod.uid());
+                self.listing.get_or_insert_default().extend(pod.uid());
                 send_pod(pod, feed).await;
             }
             watcher::Event::InitDone => {
-                feed.send(Event::PodsListed(std::mem::take(&mut listed))).await;
-                feed.send(Event::ApiConnected(true)).await;
-                feed.health.up(Source::Api);
+                feed.send(Event::PodsListed(self.listing.take().unwrap_or_default())).await;
+                report_connected(feed).await;
             }
             watcher::Event::Apply(pod) => send_pod(pod, feed).await,
             watcher::Event::Delete(pod) => {
@@ -65,7 +120,24 @@ async fn watch_pods(client: &Client, node_name: &str, feed: &Feed) -> Result<Inf
             }
         }
     }
-    Err("the watch on pods ended".into())
+
+    async fn take_node(&mut self, change: watcher::Event<Node>, name: &str, feed: &Feed) -> Result<(), String> {
+        match change {
+            watcher::Event::InitApply(node) | watcher::Event::Apply(node) => {
+                self.is_node_found = true;
+                let resources = read_node(&node).map_err(|error| format!("cannot read Node {name}: {error}"))?;
+                feed.send(Event::NodeResources(resources)).await;
+            }
+            watcher::Event::InitDone if !self.is_node_found => return Err(format!("there is no Node named {name:?}")),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+async fn report_connected(feed: &Feed) {
+    feed.send(Event::ApiConnected(true)).await;
+    feed.health.up(Source::Api);
 }
 
 /// A pod that cannot be read keeps what was known of it, and otherwise runs on the node pool.
@@ -79,39 +151,18 @@ async fn send_pod(pod: SeenPod, feed: &Feed) {
     }
 }
 
-async fn watch_node(client: &Client, node_name: &str, feed: &Feed) -> Result<Infallible, String> {
-    let config = watcher::Config::default().fields(&format!("metadata.name={node_name}"));
-    let mut changes = pin!(watcher(Api::<Node>::all(client.clone()), config));
-    let mut is_found = false;
-    while let Some(change) =
-        changes.try_next().await.map_err(|error| format!("cannot watch the Node: {}", with_causes(&error)))?
-    {
-        match change {
-            watcher::Event::InitApply(node) | watcher::Event::Apply(node) => {
-                is_found = true;
-                let resources = read_node(&node).map_err(|error| format!("cannot read Node {node_name}: {error}"))?;
-                feed.send(Event::NodeResources(resources)).await;
-            }
-            watcher::Event::InitDone if !is_found => return Err(format!("there is no Node named {node_name:?}")),
-            _ => {}
-        }
-    }
-    Err("the watch on the Node ended".into())
-}
-
 fn read_node(node: &Node) -> Result<NodeResources, numapod_podspec::Error> {
     let Capacity { allocatable, counting, .. } = Capacity::of_node(node)?;
     Ok(NodeResources { capacity: Resources::capacity_of(node)?, allocatable, counting })
 }
 
-async fn ping(client: &Client, feed: &Feed) -> Result<Infallible, String> {
-    loop {
-        tokio::time::sleep(PING_INTERVAL).await;
-        match tokio::time::timeout(PING_TIMEOUT, client.apiserver_version()).await {
-            // A refusal is an answer too.
-            Ok(Ok(_) | Err(kube::Error::Api(_))) => feed.health.heard(Source::Api),
-            Ok(Err(error)) => return Err(format!("cannot reach the API server: {}", with_causes(&error))),
-            Err(_) => return Err(format!("the API server gave no answer in {} s", PING_TIMEOUT.as_secs())),
-        }
+/// False if the server answers that it cannot serve.
+async fn ping(client: &Client, after: Duration) -> Result<bool, String> {
+    tokio::time::sleep(after).await;
+    match tokio::time::timeout(PING_TIMEOUT, client.apiserver_version()).await {
+        Ok(Ok(_)) => Ok(true),
+        Ok(Err(kube::Error::Api(status))) => Ok(status.code < 500),
+        Ok(Err(error)) => Err(format!("cannot reach the API server: {}", with_causes(&error))),
+        Err(_) => Err(format!("the API server gave no answer in {} s", PING_TIMEOUT.as_secs())),
     }
 }

@@ -1,5 +1,5 @@
-//! The tasks that tell the owner what is so. Each reconnects for as long as the agent runs, and starts from a full
-//! listing when it does.
+//! The tasks that tell the owner what is so. Each reconnects for as long as the agent runs, and then misses
+//! nothing: it resumes where it was, or starts from a full listing.
 
 pub(crate) mod cluster;
 pub(crate) mod kubelet;

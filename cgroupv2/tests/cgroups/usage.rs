@@ -19,7 +19,7 @@ fn stats_count_throttling_in_cruns_sub_cgroup() {
     host.set(CONTAINER, "memory.events", "oom 5\noom_kill 2\noom_group_kill 1");
     let stats = Stats { cpu_usage_us: 900, periods: 7, throttled_periods: 3, working_set_bytes: 600, oom_kills: 2 };
     assert_eq!(host.tree().meter().stats(&container()).unwrap(), Some(stats));
-    let memory = MemoryUse { current: 1000, clean_cache: 670, anon: 150 };
+    let memory = MemoryUse { current: 1000, clean_cache: 670, anon: 150, can_reclaim: false };
     assert_eq!(host.tree().memory(&container()).unwrap(), Some(memory));
 }
 

@@ -1,19 +1,20 @@
 //! Checks of the cgroup tree, and of the means to write it.
 
 use std::fs;
-use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
 use nix::unistd::{AccessFlags, access};
 use numapod_cgroupv2::{CgroupId, CgroupState, Driver, Error, Partition, Tree};
 use numapod_config::Config;
 use numapod_node::{Isolation, Mode};
+use numapod_systemd::Bus;
 
 use super::check::Check;
 
 pub(super) type States = Vec<(CgroupId, CgroupState)>;
 
 /// Returns every cgroup, if the tree could be read.
-pub(super) fn check(config: &Config, checks: &mut Vec<Check>) -> Option<States> {
+pub(super) async fn check(config: &Config, checks: &mut Vec<Check>) -> Option<States> {
     let (states, tree) = Tree::open(&config.paths.cgroup_mount, &config.paths.sys)
         .and_then(|tree| Ok((tree.scan()?, tree)))
         .map_err(|error| checks.push(unreadable(&error)))
@@ -23,7 +24,10 @@ pub(super) fn check(config: &Config, checks: &mut Vec<Check>) -> Option<States> 
     if config.mode != Some(Mode::Audit) {
         checks.push(write_access(&tree));
         if tree.driver() == Driver::Systemd {
-            checks.push(system_bus(config));
+            checks.push(systemd(config).await);
+        }
+        if config.reclaim {
+            checks.push(reclaim(&tree));
         }
     }
     if config.isolation == Isolation::Partition {
@@ -68,15 +72,31 @@ fn write_access(tree: &Tree) -> Check {
     }
 }
 
-fn system_bus(config: &Config) -> Check {
-    let path = config.paths.system_bus.display();
-    match UnixStream::connect(&config.paths.system_bus) {
-        Ok(_) => Check::ok("systemd", format!("the system bus listens at {path}")),
+/// Makes a call, since a security policy may let a client connect and then refuse all that it sends.
+async fn systemd(config: &Config) -> Check {
+    const NO_SOCKET: &str = "correct paths.systemBus; on a node with no D-Bus daemon, set it to /run/systemd/private";
+    const NO_ANSWER: &str = "run as root, under a security policy that allows D-Bus; on Bottlerocket, set the chart's \
+                             seLinuxOptions.type to super_t. With no D-Bus daemon, set paths.systemBus to /run/systemd/private";
+    let socket = &config.paths.system_bus;
+    match Bus::connect(socket, Duration::from_secs(10)).await {
+        Ok(_) => Check::ok("systemd", format!("it answers through {}", socket.display())),
         Err(error) => Check::fail(
             "systemd",
-            format!("cannot reach the system bus at {path}: {error}; systemd undoes cpusets that it did not set"),
-            "start dbus on the host, or correct paths.systemBus",
+            format!("no answer through {}: {error}; systemd undoes cpusets that it did not set", socket.display()),
+            if socket.exists() { NO_ANSWER } else { NO_SOCKET },
         ),
+    }
+}
+
+fn reclaim(tree: &Tree) -> Check {
+    if tree.root().join("memory.reclaim").exists() {
+        Check::ok("reclaim", "the kernel has memory.reclaim")
+    } else {
+        Check::warn(
+            "reclaim",
+            "the kernel has no memory.reclaim, so page cache can block a memory shrink for good",
+            "use Linux 5.19 or later, or reclaim: false",
+        )
     }
 }
 

@@ -57,7 +57,7 @@ async fn examine(config: &Config) -> Vec<Check> {
     let (agent, is_static) =
         tokio::join!(peers::ask_agent(&config.paths.socket), peers::policy_is_static(&config.paths));
     let mut checks = Vec::new();
-    let states = cgroups::check(config, &mut checks);
+    let states = cgroups::check(config, &mut checks).await;
     checks.push(peers::check_nri(&config.paths, agent.as_ref().ok()));
     checks.push(peers::check_pod_resources(&config.paths, &is_static));
 

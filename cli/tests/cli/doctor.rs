@@ -4,8 +4,10 @@ use std::fs;
 use std::os::unix::net::UnixListener;
 
 use serde_json::{Value, json};
+use tokio::runtime::Runtime;
 
 use crate::scripted_agent::{ScriptedAgent, drift};
+use crate::scripted_systemd;
 use crate::support::{file, numapod, path};
 
 const KUBEPODS: &str = "cgroup/kubepods.slice";
@@ -13,18 +15,21 @@ const POD: &str = "cgroup/kubepods.slice/kubepods-pod0a1b2c3d_0000_4000_8000_000
 
 struct Host {
     agent: ScriptedAgent,
-    _listeners: [UnixListener; 2],
+    _nri: UnixListener,
+    _systemd: Runtime,
 }
 
 impl Host {
     /// With every prerequisite.
     fn new() -> Self {
         let agent = ScriptedAgent::start();
-        let listeners = ["nri.sock", "bus.sock"].map(|name| UnixListener::bind(agent.folder().join(name)).unwrap());
-        let host = Self { agent, _listeners: listeners };
+        let nri = UnixListener::bind(agent.folder().join("nri.sock")).unwrap();
+        let systemd = scripted_systemd::serve(&agent.folder().join("private"));
+        let host = Self { agent, _nri: nri, _systemd: systemd };
         host.write("cgroup", "cgroup.controllers", "cpuset cpu memory\n");
         host.write(KUBEPODS, "cgroup.controllers", "cpuset cpu memory\n");
         host.write(KUBEPODS, "cgroup.procs", "");
+        host.write(KUBEPODS, "memory.reclaim", "");
         host
     }
 
@@ -41,7 +46,7 @@ impl Host {
     fn doctor(&self, mut config: Value) -> (i32, Vec<String>) {
         let at = |name| self.agent.folder().join(name);
         config["paths"] = json!({
-            "cgroupMount": at("cgroup"), "sys": at("sys"), "nriSocket": at("nri.sock"), "systemBus": at("bus.sock"),
+            "cgroupMount": at("cgroup"), "sys": at("sys"), "nriSocket": at("nri.sock"), "systemBus": at("private"),
             "podResourcesSocket": self.agent.socket, "socket": self.agent.socket,
         });
         let run = numapod(&["doctor", "-o", "json", "--config", path(&file(config.to_string()))], "");
@@ -79,9 +84,27 @@ fn cgroup_v1_and_a_missing_controller_fail() {
 #[test]
 fn the_bus_is_needed_only_to_write() {
     let host = Host::new();
-    host.remove("bus.sock");
+    host.remove("private");
     host.assert_only(json!({}), 1, "fail systemd", "paths.systemBus");
     assert_eq!(host.doctor(json!({"mode": "audit"})), (0, vec![]));
+}
+
+#[test]
+fn a_socket_that_takes_a_connection_and_refuses_the_call_fails_with_the_fix() {
+    let host = Host::new();
+    host.remove("private");
+    let listener = UnixListener::bind(host.agent.folder().join("private")).unwrap();
+    let hangs_up = std::thread::spawn(move || drop(listener.accept()));
+    host.assert_only(json!({}), 1, "fail systemd", "super_t");
+    hangs_up.join().unwrap();
+}
+
+#[test]
+fn a_kernel_that_cannot_reclaim_is_a_warning() {
+    let host = Host::new();
+    host.remove(&format!("{KUBEPODS}/memory.reclaim"));
+    host.assert_only(json!({}), 0, "warn reclaim", "5.19");
+    assert_eq!(host.doctor(json!({"reclaim": false})), (0, vec![]));
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod manifests;
 mod pictures;
 mod placement;
 mod scripted_agent;
+mod scripted_systemd;
 mod status;
 mod steps;
 mod support;

@@ -1,34 +1,45 @@
 # Prometheus rules. They expect the scrape to add `node`, and `job` as numapod-agent or numapod-controller.
+# A scrape without `honor_labels` renames a workload's labels to `exported_`. OpenShift also sets every alert's
+# `namespace` to the rule's own, so `exported_namespace` is kept.
 # docs/runbook.md has an entry for each alert.
 groups:
   - name: numapod-resize
     rules:
       - alert: NumapodResizeDeferred
-        expr: max by (node, namespace, pod) (numapod_pod_resize_pending_seconds{reason="deferred"}) > 1800
+        expr: |
+          max by (node, namespace, exported_namespace, pod) (label_replace(
+            numapod_pod_resize_pending_seconds{reason="deferred"}, "pod", "$1", "exported_pod", "(.+)"
+          )) > 1800
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} has waited over 30 minutes for room to grow on {{ $labels.node }}."
+          summary: "{{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.pod }} has waited over 30 minutes for a deferred resize on {{ $labels.node }}."
       - alert: NumapodResizeInfeasible
-        expr: max by (node, namespace, pod) (numapod_pod_resize_pending_seconds{reason="infeasible"})
+        expr: |
+          max by (node, namespace, exported_namespace, pod) (label_replace(
+            numapod_pod_resize_pending_seconds{reason="infeasible"}, "pod", "$1", "exported_pod", "(.+)"
+          ))
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The kubelet on {{ $labels.node }} will never carry out the resize of {{ $labels.namespace }}/{{ $labels.pod }}."
+          summary: "The kubelet on {{ $labels.node }} will never carry out the resize of {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.pod }}."
       - alert: NumapodResizeStuck
-        expr: max by (node, namespace, pod) (numapod_pod_resize_pending_seconds{reason=~"in_progress|unobserved"}) > 600
+        expr: |
+          max by (node, namespace, exported_namespace, pod) (label_replace(
+            numapod_pod_resize_pending_seconds{reason=~"in_progress|unobserved"}, "pod", "$1", "exported_pod", "(.+)"
+          )) > 600
         labels: {severity: warning}
         annotations:
-          summary: "The resize of {{ $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has not finished in 10 minutes."
+          summary: "The resize of {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has not finished in 10 minutes."
       - alert: NumapodOOMKillAfterResize
         # Judged at the moment of each kill, so that a pod grown because of an earlier kill does not fire.
         expr: |
-          max by (node, namespace, pod) (max_over_time((
+          max by (node, namespace, exported_namespace, pod) (label_replace(max_over_time((
             numapod_pod_oom_kills_total > numapod_pod_oom_kills_total offset 30s
             and time() - numapod_pod_last_resize_timestamp_seconds < 1800
-          )[15m:30s]))
+          )[15m:30s]), "pod", "$1", "exported_pod", "(.+)"))
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} had an OOM kill within 30 minutes of a resize."
+          summary: "{{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.pod }} had an OOM kill within 30 minutes of a resize."
       - alert: NumapodPreemptions
         expr: sum by (node, cause) (increase(numapod_preemptions_total[15m])) > 0
         labels: {severity: info}
@@ -54,17 +65,23 @@ groups:
         annotations:
           summary: "A container that requires exclusive CPUs started on {{ $labels.node }} before it was pinned."
       - alert: NumapodPodUnplaced
-        expr: max by (node, namespace, pod, state) (numapod_pod_state{state=~"waiting|short"})
+        expr: |
+          max by (node, namespace, exported_namespace, pod, state) (label_replace(
+            numapod_pod_state{state=~"waiting|short"}, "pod", "$1", "exported_pod", "(.+)"
+          ))
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has been {{ $labels.state }} for 10 minutes: it lacks exclusive CPUs."
+          summary: "{{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has been {{ $labels.state }} for 10 minutes: it lacks exclusive CPUs."
       - alert: NumapodPinningLost
-        expr: max by (node, namespace, pod) (numapod_pod_state{state="lost"})
+        expr: |
+          max by (node, namespace, exported_namespace, pod) (label_replace(
+            numapod_pod_state{state="lost"}, "pod", "$1", "exported_pod", "(.+)"
+          ))
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has lost its exclusive CPUs, and is no longer eligible for any."
+          summary: "{{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} has lost its exclusive CPUs, and is no longer eligible for any."
       - alert: NumapodNodePoolStarved
         expr: |
           max by (node) (
@@ -104,8 +121,8 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.node }} has been without its source {{ $labels.source }} for 10 minutes."
       - alert: NumapodControllerPaused
-        expr: max by (namespace, policy) (numapod_controller_paused_pods) > 0
+        expr: max by (namespace, exported_namespace, policy) (numapod_controller_paused_pods) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The policy {{ $labels.namespace }}/{{ $labels.policy }} has stopped resizing a pod until a person resumes it."
+          summary: "The policy {{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.policy }} has stopped resizing a pod until a person resumes it."

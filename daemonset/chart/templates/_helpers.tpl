@@ -133,8 +133,11 @@ annotations:
 {{/* A container's security context at the Pod Security level `restricted`. */}}
 {{- define "numapod.restricted" -}}
 runAsNonRoot: true
+{{- /* OpenShift gives each namespace its own range of users, and refuses any other. */}}
+{{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
 runAsUser: 65532
 runAsGroup: 65532
+{{- end }}
 allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 capabilities:

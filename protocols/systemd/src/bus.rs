@@ -1,4 +1,4 @@
-//! One connection to the system bus, and the three calls that numapod makes. Each has a time limit.
+//! One connection to systemd, and the three calls that numapod makes. Each has a time limit.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -32,7 +32,11 @@ pub struct Bus {
 impl Bus {
     /// Succeeds only if systemd itself answers.
     pub async fn connect(socket: &Path, time_limit: Duration) -> Result<Self, Error> {
-        let connect = async { Builder::unix_stream(UnixStream::connect(socket).await?.into_std()?).build().await };
+        let connect = async {
+            let builder = Builder::unix_stream(UnixStream::connect(socket).await?.into_std()?);
+            // On its own socket, /run/systemd/private, systemd is the peer, and there is no bus to greet.
+            if socket.ends_with("private") { builder.p2p() } else { builder }.build().await
+        };
         let bus = Self { connection: within(time_limit, connect).await?, time_limit };
         bus.ping().await.map(|()| bus)
     }

@@ -6,4 +6,5 @@ rm -f /etc/kubernetes/manifests/* /run/systemd/system-generators/lab-*
 for online in /sys/devices/system/cpu/cpu*/online; do echo 1 >"$online"; done
 # A partition's CPUs stay listed here after its pod has gone. An agent lists its own again.
 for listed in /sys/fs/cgroup/kubepods*/cpuset.cpus.exclusive; do echo >"$listed" || true; done
+systemctl unmask --runtime dbus.socket dbus.service
 systemctl start dbus containerd kubelet

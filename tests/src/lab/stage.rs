@@ -147,6 +147,15 @@ impl Lab {
         run(&["env".into()], &[&extra, &self.script, "kubelet"], b"").map(drop)
     }
 
+    /// Restarts the API server with this `AdmissionConfiguration`, or with none.
+    pub fn set_admission(&self, configuration: Option<&Value>) -> Result<()> {
+        let file = self.run_folder.join("admission.json");
+        let written = configuration.map(|it| fs::write(&file, it.to_string())).transpose()?;
+        let setting = format!("ADMISSION_CONFIG={}", written.map(|()| file.display().to_string()).unwrap_or_default());
+        self.command(&["api", "stop"])?;
+        run(&["env".into()], &[&setting, &self.script, "api", "start"], b"").map(drop)
+    }
+
     /// Undoes every fault that a test may have been cut off in.
     fn mend(&self) -> Result<()> {
         self.command(&["api", "start"])?;

@@ -152,3 +152,16 @@ fn preempted_pods_are_counted_once_each_by_their_cause() {
         until_metric(&mut node, "numapod_preemptions_total", &[("cause", cause)], 1.0);
     }
 }
+
+#[test]
+fn the_kubelets_preemptions_are_counted_by_whether_a_critical_pod_is_resizing() {
+    let mut node = enforcing_node();
+    let critical = |cpu| guaranteed("dns", cpu).with("priority", json!(2_000_000_000));
+    node.run(&critical("2"));
+    for cause in ["scheduling", "resize"] {
+        node.run(&burstable(cause));
+        node.edit(cause, |pod| pod["status"]["reason"] = "Preempting".into());
+        until_metric(&mut node, "numapod_preemptions_total", &[("cause", cause)], 1.0);
+        node.request_resize(&critical("6"));
+    }
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use numapod_podresources_proto::ListPodResourcesRequest;
 use numapod_podresources_proto::pod_resources_lister_client::PodResourcesListerClient;
+use numapod_tests::api_server::Verb;
 use numapod_tests::scripted::{Driver, NRI_DEADLINE};
 
 use super::*;
@@ -51,6 +52,30 @@ fn without_the_api_server_placed_pods_stay_and_new_ones_start_off_their_cpus() {
     node.api.set_down(false);
     assert_both_are_placed(&mut node);
     assert_eq!(node.cpus("old", "app"), old);
+}
+
+#[test]
+fn a_cut_watch_resumes_and_lists_again_only_when_its_version_is_gone() {
+    let mut node = bare_node();
+    start_strictly(&mut node);
+    node.run(&guaranteed("old", "4"));
+    placed(&mut node, "old", 4);
+    let lists = |node: &Node| node.api.requests().iter().filter(|request| request.is(Verb::List, "pods")).count();
+    let before = lists(&node);
+    for (name, is_compacted) in [("first", false), ("second", true)] {
+        node.api.set_down(true);
+        degraded(&mut node, "api", "cannot watch");
+        node.run(&guaranteed(name, "2"));
+        if is_compacted {
+            node.api.compact();
+        }
+        node.api.set_down(false);
+        placed(&mut node, name, 2);
+        node.until("it is connected", |node| {
+            node.agent().metrics()?.ensure("numapod_source_up", &[("source", "api")], 1.0)
+        });
+        assert_eq!(lists(&node), before + usize::from(is_compacted));
+    }
 }
 
 #[test]

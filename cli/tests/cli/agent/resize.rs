@@ -142,3 +142,21 @@ fn a_shrink_below_anonymous_memory_lowers_no_limit_and_shows_as_blocked() {
     );
     assert_eq!([large.get("memory.max"), large.get("memory.reclaim")], [(1 << 30).to_string(), String::new()]);
 }
+
+#[test]
+fn a_kernel_that_cannot_reclaim_is_named_and_no_reclaim_is_claimed() {
+    let mut node = enforcing_node();
+    let pod = |memory| Manifest::new("db", [Container::guaranteed("app", "1").exactly("memory", memory)]);
+    node.run(&pod("1Gi"));
+    let app = node.container("db", "app");
+    app.set("memory.current", &(800 << 20).to_string());
+    app.set("memory.stat", &format!("inactive_file {}", 700 << 20));
+    app.refuse_writes("memory.reclaim");
+    node.request_resize(&pod("512Mi"));
+    node.admit_resize("db");
+    let message = node.until("the pod has its event", |node| {
+        node.events("db", "ResizeBlocked").pop().ok_or_else(|| anyhow::anyhow!("no event"))
+    });
+    assert!(message.contains("Linux 5.19"), "{message}");
+    assert_eq!(node.events("db", "ReclaimingCache"), [""; 0]);
+}

@@ -117,7 +117,7 @@ fn of_claim(
     }
 }
 
-/// `CPUs 2-5 on NUMA node 0 (app: 2-4, pod pool: 5).`
+/// `CPUs 2-5 on NUMA node 0 (app: 2-4, pod pool: 5).` [`PlacedCondition::cpus`] reads its start back.
 fn summarize(placement: &Placement, machine: &Machine, asks_to_bind: bool, bound: Option<&NodeSet>) -> String {
     let on = |nodes: &NodeSet| format!("NUMA node{} {nodes}", if nodes.len() == 1 { "" } else { "s" });
     let pool = Some(placement.pool()).filter(|pool| !pool.is_empty()).map(|pool| format!("pod pool: {pool}"));

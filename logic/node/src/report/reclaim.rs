@@ -81,6 +81,8 @@ fn help(
     let was_blocked = shrink.blocked.take().is_some();
     let obstacle = if usage.current.saturating_sub(usage.clean_cache) >= shrink.limit_bytes {
         "Reclaiming the cache would not be enough: the program must free memory, or the limit be raised"
+    } else if !usage.can_reclaim {
+        "Reclaiming the cache would do, but this kernel has no memory.reclaim, which came with Linux 5.19"
     } else if settings.mode != Mode::Enforce || !settings.reclaim {
         "Reclaiming the cache would do, but that takes mode: enforce and reclaim: true"
     } else if shrink.reclaims >= MAX_RECLAIMS {
