@@ -83,7 +83,7 @@ released:
 
 ## demo        Boot the lab, then pin and resize a pod on it
 ## e2e         The end-to-end tests, on the lab
-## e2e-full    The same with the slow tests, a reboot, cgroupfs, crun and containerd 1.7
+## e2e-full    The same with the slow tests, a reboot, and other runtimes, drivers and versions
 ## compare     numapod beside the kubelet's own CPU policies, on the lab
 $(LAB_TARGETS): image
 	tests/lab/$@

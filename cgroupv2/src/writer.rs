@@ -2,6 +2,7 @@
 //! below what is in use.
 
 use nix::errno::Errno;
+use numapod_topology::CpuSet;
 
 use crate::{
     CgroupId, CgroupState, Error, File, Partition, Record, Setting, Tree, WriteError,
@@ -16,6 +17,9 @@ impl Tree {
     /// Where the kernel refuses to empty a cpuset, the state returned has every possible CPU or node in it.
     pub fn write(&self, id: &CgroupId, setting: &Setting) -> Result<CgroupState, WriteError> {
         let cgroup = self.locate(id)?.ok_or(WriteError::Gone)?;
+        if *setting == Setting::Partition(true) {
+            hand_down_exclusive_cpus(self, &cgroup.outer)?;
+        }
         // The tighter of crun's two folders is in force. With the outer one first, the container never has more than
         // the new value, and an inner set is never left to reach outside its parent's.
         let mut state = match (setting, &cgroup.inner) {
@@ -73,6 +77,24 @@ fn apply(tree: &Tree, folder: &Folder, setting: &Setting) -> Result<CgroupState,
             wanted: Box::new(written),
         }),
     }
+}
+
+/// Up to Linux 6.10 a cgroup hands down only the exclusive CPUs that its `cpuset.cpus` lists too, and so none if that is
+/// empty. A set of everything confines nothing.
+fn hand_down_exclusive_cpus(tree: &Tree, partition: &Folder) -> Result<(), WriteError> {
+    let above = Vec::from_iter(partition.path().ancestors().skip(1).take_while(|path| path.starts_with(tree.root())));
+    for path in above.into_iter().rev() {
+        let folder = Folder::open(path.to_owned())?.ok_or(WriteError::Gone)?;
+        let is_empty = |name| folder.read(name, &mut Buffer::default(), |text| Some(text.is_empty()));
+        if is_empty("cpuset.cpus")? == Some(true)
+            && is_empty("cpuset.cpus.exclusive")? == Some(false)
+            && is_empty("cpuset.cpus.exclusive.effective")? == Some(true)
+            && let Some(everything) = everything_for(tree, &Setting::Cpus(CpuSet::new()))?
+        {
+            folder.write("cpuset.cpus", &everything.to_string())?;
+        }
+    }
+    Ok(())
 }
 
 /// Gives what was written. Older kernels answer `ENOSPC` to emptying the cpuset of a cgroup that has processes; a

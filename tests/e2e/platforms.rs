@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use numapod_tests::lab::{AGENT_NAMESPACE, Lab, scenario};
 use serde_json::json;
 
-use crate::cast::{Db, await_source, db_and, enforce, single};
+use crate::cast::{Db, await_no_findings, await_source, db_and, enforce, ensure_group_kill, meshed, single};
 
 /// As on GKE.
 #[test]
@@ -53,6 +53,38 @@ fn without_a_dbus_daemon_systemd_is_reached_on_its_private_socket() -> Result<()
             Ok(())
         })?;
         lab.ssh("systemctl unmask --runtime dbus.socket dbus.service && systemctl start dbus")?;
+        lab.keep_only(&[]).map(drop)
+    })
+}
+
+#[test]
+#[ignore = "slow"]
+fn pods_with_overhead_or_a_user_namespace_are_pinned_and_resized_with_no_false_repair() -> Result<()> {
+    scenario(|lab| {
+        let (version, overhead) = ("node.k8s.io/v1", json!({"podFixed": {"cpu": "250m", "memory": "32Mi"}}));
+        let name = json!({"name": "heavy"});
+        lab.apply(&json!({"apiVersion": version, "kind": "RuntimeClass", "metadata": name, "handler": "runc", "overhead": overhead}))?;
+        let pods = [
+            single("heavy", "2").with("runtimeClassName", json!("heavy")),
+            meshed("heavy-meshed").with("runtimeClassName", json!("heavy")),
+            single("mapped", "2").with("hostUsers", json!(false)),
+        ];
+        lab.arrange(&enforce(), &pods)?;
+        let repairs = lab.metrics()?.sum("numapod_repairs_total", &[])?;
+        let pid = lab.view()?.container("mapped", "app")?.first_pid()?;
+        let uid = lab.ssh(&format!("stat -c %u /proc/{pid}"))?;
+        ensure!(uid.trim() != "0", "mapped runs as the host's root");
+        for pod in pods.iter().map(|pod| pod.name()) {
+            let before = lab.until("it is pinned", |view| view.exclusive(pod, "app", 2))?;
+            lab.resize(pod, &[("app", "cpu", "3")])?;
+            lab.until("it has grown, with no quota", |view| {
+                ensure!(before.is_subset(&view.exclusive(pod, "app", 3)?), "{pod} has left {before}");
+                ensure!(!view.container(pod, "app")?.has_quota()?, "{pod} has a quota");
+                ensure_group_kill(view, pod)
+            })?;
+        }
+        await_no_findings(lab)?;
+        lab.metrics()?.ensure("numapod_repairs_total", &[], repairs)?;
         lab.keep_only(&[]).map(drop)
     })
 }

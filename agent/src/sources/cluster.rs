@@ -25,18 +25,35 @@ const LONGEST_RETRY: Duration = Duration::from_secs(15);
 const RESUME_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(client: Client, node_name: &str, feed: Feed) -> Infallible {
-    let (mut watches, mut failures) = (Watches::new(&client, node_name), 0);
+    let (mut watches, mut failures) = (None, 0);
     loop {
         let started = Instant::now();
-        let Err(failure) = watches.follow(&client, node_name, &feed).await;
-        if !failure.can_resume {
-            watches = Watches::new(&client, node_name);
-        }
+        let Err(failure) = watch(&mut watches, &client, node_name, &feed).await;
+        watches = watches.filter(|_| failure.can_resume);
         feed.health.down(Source::Api, failure.problem);
         feed.send(Event::ApiConnected(false)).await;
         failures = if started.elapsed() > Duration::from_secs(60) { 0 } else { failures + 1 };
         back_off(failures, LONGEST_RETRY).await;
     }
+}
+
+async fn watch(
+    watches: &mut Option<Watches>,
+    client: &Client,
+    node_name: &str,
+    feed: &Feed,
+) -> Result<Infallible, Failure> {
+    let watches = match watches {
+        Some(watches) => watches,
+        None => watches.insert(Watches::new(client, node_name, page_size(client).await?)),
+    };
+    watches.follow(client, node_name, feed).await
+}
+
+/// Kubernetes 1.33 reads each page but the first from etcd, going through the whole cluster's pods.
+async fn page_size(client: &Client) -> Result<Option<u32>, Failure> {
+    let minor = minor_version(client).await.map_err(|problem| Failure { problem, can_resume: false })?;
+    Ok(Some(PAGE_SIZE).filter(|_| !minor.is_ok_and(|minor| minor.trim_end_matches('+') == "33")))
 }
 
 struct Failure {
@@ -60,10 +77,11 @@ struct Watches {
 }
 
 impl Watches {
-    fn new(client: &Client, node_name: &str) -> Self {
+    fn new(client: &Client, node_name: &str, page_size: Option<u32>) -> Self {
         let selecting = |field: &str| watcher::Config::default().fields(&format!("{field}={node_name}"));
         Self {
-            pods: watcher(Api::all(client.clone()), selecting("spec.nodeName").page_size(PAGE_SIZE)).boxed(),
+            pods: watcher(Api::all(client.clone()), watcher::Config { page_size, ..selecting("spec.nodeName") })
+                .boxed(),
             node: watcher(Api::all(client.clone()), selecting("metadata.name")).boxed(),
             listing: Some(Vec::new()),
             is_node_found: false,
@@ -159,9 +177,14 @@ fn read_node(node: &Node) -> Result<NodeResources, numapod_podspec::Error> {
 /// False if the server answers that it cannot serve.
 async fn ping(client: &Client, after: Duration) -> Result<bool, String> {
     tokio::time::sleep(after).await;
+    Ok(minor_version(client).await?.err().is_none_or(|code| code < 500))
+}
+
+/// The inner error is the status code of a server that answers, and refuses.
+async fn minor_version(client: &Client) -> Result<Result<String, u16>, String> {
     match tokio::time::timeout(PING_TIMEOUT, client.apiserver_version()).await {
-        Ok(Ok(_)) => Ok(true),
-        Ok(Err(kube::Error::Api(status))) => Ok(status.code < 500),
+        Ok(Ok(version)) => Ok(Ok(version.minor)),
+        Ok(Err(kube::Error::Api(status))) => Ok(Err(status.code)),
         Ok(Err(error)) => Err(format!("cannot reach the API server: {}", with_causes(&error))),
         Err(_) => Err(format!("the API server gave no answer in {} s", PING_TIMEOUT.as_secs())),
     }

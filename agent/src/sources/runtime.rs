@@ -16,8 +16,6 @@ use super::{Feed, back_off};
 use crate::health::Source;
 use crate::inbox::{Hook, Message};
 
-/// Less than the time after which the runtime is told to go on, so that a `required` pod fails closed.
-const REFUSAL_DEADLINE: Duration = Duration::from_millis(750);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 const HOW_TO_ENABLE: &str = "Until NRI is on, pods are pinned just after they start. In containerd's config.toml set \
     disable = false under [plugins.\"io.containerd.nri.v1.nri\"]; in CRI-O set enable_nri = true; then restart the runtime";
@@ -53,12 +51,12 @@ impl Plugin for Hooks {
         let _stopping = self.feed.inbox.send(Message::Synchronized(running)).await;
     }
 
-    async fn event(&self, Event { kind, pod, container }: Event) -> Result<(), String> {
+    async fn event(&self, Event { kind, pod, container }: Event, time: Duration) -> Result<(), String> {
         self.feed.health.heard(Source::Nri);
         // A static pod's spec reaches the API, as a mirror, only after the kubelet has started on it.
         let is_static = pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api");
         let phase = match kind {
-            EventKind::CreateContainer => return if is_static { Ok(()) } else { self.admit(&pod).await },
+            EventKind::CreateContainer => return if is_static { Ok(()) } else { self.admit(&pod, time).await },
             EventKind::RunPodSandbox | EventKind::StartContainer => Phase::Starting,
             // The static policy sends updates too, which carry a cpuset and no size.
             EventKind::UpdateContainer if container.as_ref().is_some_and(|it| it.cpu_shares.is_some()) => {
@@ -95,12 +93,13 @@ impl Hooks {
         answer
     }
 
-    async fn admit(&self, pod: &Pod) -> Result<(), String> {
+    async fn admit(&self, pod: &Pod, time: Duration) -> Result<(), String> {
         if !self.enforces || !is_required(pod.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()))) {
             return Ok(());
         }
         let ask = async { self.submit(pod, None, self.expects_news()).await.await };
-        let cause = match tokio::time::timeout(REFUSAL_DEADLINE, ask).await {
+        // Once `time` is up the runtime is told to go on, so the refusal must come before.
+        let cause = match tokio::time::timeout(time * 3 / 4, ask).await {
             Ok(Ok(Admission::Start)) => return Ok(()),
             Ok(Ok(Admission::Refuse(cause))) => cause,
             Ok(Ok(Admission::Undecided(cause))) => cause.into(),

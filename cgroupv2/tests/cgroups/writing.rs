@@ -2,7 +2,7 @@ use std::os::unix::fs::symlink;
 
 use numapod_cgroupv2::{CgroupState, CpuMax, Record, Setting, WriteError};
 
-use crate::host::{CONTAINER, Host, POD, container, cpus, hugetlb};
+use crate::host::{CONTAINER, Host, POD, ROOT, container, cpus, hugetlb};
 
 fn write(host: &Host, setting: &Setting) -> Result<CgroupState, WriteError> {
     host.tree().write(&container(), setting)
@@ -110,4 +110,20 @@ fn an_invalid_partition_can_be_dissolved() {
     host.set(CONTAINER, "cpuset.cpus.partition", "root invalid (Cpu list in cpuset.cpus not exclusive)");
     write(&host, &Setting::Partition(false)).unwrap();
     assert_eq!(host.get(CONTAINER, "cpuset.cpus.partition"), "member");
+}
+
+#[test]
+fn above_a_partition_every_cpu_is_listed_only_where_the_kernel_hands_down_none_without() {
+    for (handed_down, listed) in [("", "0-63"), ("2", "")] {
+        let host = Host::with(&[CONTAINER]);
+        std::fs::create_dir_all(host.path("sys/devices/system/cpu")).unwrap();
+        host.set("sys/devices/system/cpu", "possible", "0-63");
+        host.set(ROOT, "cpuset.cpus", "0-31");
+        for above in [ROOT, POD] {
+            host.set(above, "cpuset.cpus.exclusive", "2");
+            host.set(above, "cpuset.cpus.exclusive.effective", handed_down);
+        }
+        write(&host, &Setting::Partition(true)).unwrap();
+        assert_eq!([ROOT, POD].map(|above| host.get(above, "cpuset.cpus")), ["0-31", listed]);
+    }
 }

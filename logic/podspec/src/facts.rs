@@ -52,6 +52,7 @@ pub struct PodFacts {
     pub preempted_by_kubelet: bool,
     /// It asks for extended resources, or has resource claims.
     pub wants_devices: bool,
+    pub has_resource_claims: bool,
     pub runtime_class: Option<String>,
     /// `spec.overhead`, as requests.
     pub overhead: Size,

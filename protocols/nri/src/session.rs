@@ -39,8 +39,8 @@ pub trait Plugin {
     /// Comes once per connection, before any event, with all that exists. containerd leaves out exited containers.
     fn synchronize(&self, pods: Vec<Pod>, containers: Vec<Container>) -> impl Future<Output = ()> + Send;
 
-    /// An error fails the runtime's operation, and the kubelet shows its text.
-    fn event(&self, event: Event) -> impl Future<Output = Result<(), String>> + Send;
+    /// An error fails the runtime's operation, and the kubelet shows its text. The future is dropped after `time`.
+    fn event(&self, event: Event, time: Duration) -> impl Future<Output = Result<(), String>> + Send;
 }
 
 /// Connects to the runtime, and serves the plugin until the connection ends. Dropping the future disconnects.
@@ -140,8 +140,8 @@ impl<'a, P: Plugin> Session<'a, P> {
             }
             Method::Synchronize { part, more } => return self.synchronize(call_id, part, more, budget).await,
             Method::Event(event) => {
-                let (kind, plugin) = (event.kind, self.plugin);
-                let result = in_time(budget, kind.as_str(), plugin.event(*event)).await.unwrap_or(Ok(()));
+                let (kind, time) = (event.kind, budget.reply_by.saturating_duration_since(Instant::now()));
+                let result = in_time(budget, kind.as_str(), self.plugin.event(*event, time)).await.unwrap_or(Ok(()));
                 // The reply to every event is empty when it asks for no adjustment or update.
                 result.map(|()| Bytes::new()).map_err(|message| Status { code: code::UNKNOWN, message })
             }
@@ -214,7 +214,7 @@ mod tests {
     impl Plugin for Idle {
         async fn synchronize(&self, _: Vec<Pod>, _: Vec<Container>) {}
 
-        async fn event(&self, _: Event) -> Result<(), String> {
+        async fn event(&self, _: Event, _: Duration) -> Result<(), String> {
             Ok(())
         }
     }

@@ -79,6 +79,17 @@ fn a_cut_watch_resumes_and_lists_again_only_when_its_version_is_gone() {
 }
 
 #[test]
+fn on_1_33_pods_are_listed_in_one_request_which_the_cache_serves() {
+    for (minor, limit) in [(33, ""), (34, "25")] {
+        let mut node = bare_node();
+        node.api.set_minor_version(minor);
+        node.start_agent();
+        let list = node.api.requests().into_iter().find(|request| request.is(Verb::List, "pods")).unwrap();
+        assert_eq!(list.parameter("limit"), limit);
+    }
+}
+
+#[test]
 fn an_api_server_that_never_answers_holds_up_no_reply() {
     let mut node = bare_node();
     node.api.set_delay(FOR_GOOD);
@@ -119,6 +130,19 @@ fn pod_resources_that_never_answers_holds_up_no_reply() {
     degraded(&mut node, "pod_resources", "");
     node.pod_resources.set_delay(Duration::ZERO);
     assert_both_are_placed(&mut node);
+}
+
+#[test]
+fn an_undecided_required_pod_is_refused_under_a_short_nri_timeout() {
+    let mut node = bare_node();
+    node.runtime.deadline = Duration::from_millis(1400);
+    node.start_agent();
+    node.pod_resources.set_delay(FOR_GOOD);
+    // Its placement waits for the kubelet to say where the device is.
+    let app = Container::guaranteed("app", "2").exactly("example.com/nic", "1");
+    node.admit(Manifest::new("strict", [app]).asking("placement", "required").json());
+    let refusal = node.start("strict", "app").unwrap_err();
+    assert!(refusal.contains("numapod.io/placement is required"), "{refusal}");
 }
 
 #[test]

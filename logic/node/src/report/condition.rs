@@ -97,7 +97,10 @@ fn of_claim(
     let is_found = pod.containers.iter().any(|container| !is_gated || container.is_found());
     match progress {
         Some(Progress::Acknowledged) if is_found => {
-            let summary = summarize(placement, machine, claim.demand.bind_memory, bound);
+            let mut summary = summarize(placement, machine, claim.demand.bind_memory, bound);
+            if pod.facts().is_some_and(|facts| facts.has_resource_claims) {
+                summary += " Its resource claims are not aligned: the kubelet does not say where their devices are.";
+            }
             let reason = if claim.state == State::Short { ConditionReason::Short } else { ConditionReason::Placed };
             // An adopted placement has lost its first reason, which the pod still shows.
             let is_current =

@@ -26,7 +26,7 @@ impl Plugin for Recorder {
         self.0.send(Seen::State(pods, containers)).unwrap();
     }
 
-    async fn event(&self, event: Event) -> Result<(), String> {
+    async fn event(&self, event: Event, _: Duration) -> Result<(), String> {
         match event.pod.name.as_str() {
             "stall" => pending().await,
             "refuse" => Err(event.pod.namespace),
