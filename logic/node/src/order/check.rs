@@ -40,13 +40,15 @@ struct Before {
 /// `None` if the write is not safe.
 pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Option<Outcome> {
     let (before, was_on_own) = (before(list, index, setting), is_only_on_own(list, index));
+    let bounded = Vec::from_iter(list.tree.subtree(index).skip(1).filter(|&below| is_bounded_by_call(list, below)));
     let undo = list.cpusets.set(index, setting.clone());
     let mut outcome = Outcome::default();
     // It may have listed its CPUs all along, as part of the node pool.
     if !was_on_own && is_only_on_own(list, index) {
         outcome.pins.push((index, listed(list, index)));
     }
-    let is_safe = before.iter().all(|before| is_safe(list, before, &mut outcome));
+    let is_safe = bounded.into_iter().all(|below| is_bounded_by_call(list, below))
+        && before.iter().all(|before| is_safe(list, before, &mut outcome));
     list.cpusets.set(index, undo);
     is_safe.then_some(outcome)
 }
@@ -128,9 +130,14 @@ fn must_keep_off_siblings(list: &List, index: usize) -> bool {
 
 fn is_lifted(list: &List, index: usize) -> bool {
     let cgroup = list.tree.cgroup(index);
-    let lifts = |setting: &Setting| matches!(setting, Setting::CpuMax(CpuMax { quota_us: None, .. }));
-    cgroup.records(|record| record.quota)
-        && (list.quota(index).quota_us.is_none() || cgroup.unit.in_flight.iter().flatten().any(lifts))
+    cgroup.records(|record| record.quota) && (list.quota(index).quota_us.is_none() || cgroup.unit.is_lifting_quota())
+}
+
+/// Whether a call on its way lifts the quota, and lists a CPU of the parent. With none it would get all the parent's.
+fn is_bounded_by_call(list: &List, index: usize) -> bool {
+    let unit = &list.tree.cgroup(index).unit;
+    let call = unit.cpus_in_flight().filter(|_| unit.is_lifting_quota()).zip(list.tree.entries[index].parent);
+    call.is_some_and(|(cpus, parent)| !cpus.is_disjoint(&list.cpusets.without_partitions(parent)))
 }
 
 /// Whether all who have no place on these CPUs of a pod have left them, for good.

@@ -81,9 +81,14 @@ fn candidates(list: &List, change: &Change) -> Vec<Setting> {
             // Without the CPUs that its pod's file lacks, it gains none when that file widens.
             let in_use = [list.cpusets.without_partitions(index), list.cpusets.effective(index)];
             let in_use = in_use.map(|runs_on| &has & &(&wants | &runs_on));
-            let on_the_way = [off_others, &has | &wants, &has | &(&wants & &list.desired.node_pool)];
-            let on_the_way =
-                on_the_way.into_iter().chain(in_use).filter(|step| !step.is_empty() && *step != has && *step != wants);
+            let on_the_way = [off_others.clone(), &has | &wants, &has | &(&wants & &list.desired.node_pool)];
+            // A call on its way may need a CPU that its pod is giving up.
+            let own = list.tree.entries[index].pod.map(|pod| &off_others | &(&has & &list.desired.pods[pod].held));
+            let on_the_way = on_the_way
+                .into_iter()
+                .chain(in_use)
+                .chain(own)
+                .filter(|step| !step.is_empty() && *step != has && *step != wants);
             let mut steps: Vec<CpuSet> = on_the_way.map(|step| or_unset(&step, online)).collect();
             // Leaving others' CPUs is quick through the file, so it does not wait for a call that gains some too.
             let leaves_first = !wants.is_subset(&has) && steps.first().is_some_and(|it| within_own(list, index, it));
