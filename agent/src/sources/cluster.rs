@@ -52,7 +52,7 @@ async fn watch(
 
 /// Kubernetes 1.33 reads each page but the first from etcd, going through the whole cluster's pods.
 async fn page_size(client: &Client) -> Result<Option<u32>, Failure> {
-    let minor = minor_version(client).await.map_err(|problem| Failure { problem, can_resume: false })?;
+    let minor = minor_version(client).await?;
     Ok(Some(PAGE_SIZE).filter(|_| !minor.is_ok_and(|minor| minor.trim_end_matches('+') == "33")))
 }
 
@@ -104,7 +104,7 @@ impl Watches {
                 }
                 answered = &mut answer => {
                     // Watches that have noticed nothing of an outage may be on connections that are dead.
-                    let is_serving = answered.map_err(|problem| Failure { problem, can_resume: is_resuming })?;
+                    let is_serving = answered.map_err(|it| Failure { can_resume: it.can_resume && is_resuming, ..it })?;
                     feed.health.heard(Source::Api);
                     if is_resuming && is_serving {
                         is_resuming = false;
@@ -175,17 +175,19 @@ fn read_node(node: &Node) -> Result<NodeResources, numapod_podspec::Error> {
 }
 
 /// False if the server answers that it cannot serve.
-async fn ping(client: &Client, after: Duration) -> Result<bool, String> {
+async fn ping(client: &Client, after: Duration) -> Result<bool, Failure> {
     tokio::time::sleep(after).await;
     Ok(minor_version(client).await?.err().is_none_or(|code| code < 500))
 }
 
 /// The inner error is the status code of a server that answers, and refuses.
-async fn minor_version(client: &Client) -> Result<Result<String, u16>, String> {
+async fn minor_version(client: &Client) -> Result<Result<String, u16>, Failure> {
+    let failure = |problem, can_resume| Err(Failure { problem, can_resume });
     match tokio::time::timeout(PING_TIMEOUT, client.apiserver_version()).await {
         Ok(Ok(version)) => Ok(Ok(version.minor)),
         Ok(Err(kube::Error::Api(status))) => Ok(Err(status.code)),
-        Ok(Err(error)) => Err(format!("cannot reach the API server: {}", with_causes(&error))),
-        Err(_) => Err(format!("the API server gave no answer in {} s", PING_TIMEOUT.as_secs())),
+        Ok(Err(error)) => failure(format!("cannot reach the API server: {}", with_causes(&error)), true),
+        // Where packets are lost, a watch is never told that it has ended.
+        Err(_) => failure(format!("the API server gave no answer in {} s", PING_TIMEOUT.as_secs()), false),
     }
 }

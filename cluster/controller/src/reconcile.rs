@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Mirror, Owners, Surroundings};
 use crate::context::{Context, FIELD_MANAGER, Listing};
-use crate::crd::{Mode, Outcome, PodResizePolicy, PolicyStatus, Record};
+use crate::crd::{Mode, Outcome, PodResizePolicy, PolicyStatus, Record, State};
 use crate::decision::{self, Input, Note, Trend, Trends};
 use crate::policy::Policy;
 use crate::prometheus::readings::Readings;
@@ -32,6 +32,8 @@ use crate::text::clip;
 /// Each pod has a record in the status, and an API object may not pass 1.5 MiB.
 const MAX_PODS: usize = 1000;
 const POD_LIST_TIMEOUT: Duration = Duration::from_secs(10);
+/// The guards must still be judged. What was read by then is kept for the next evaluation.
+const OWNERS_TIMEOUT: Duration = Duration::from_secs(20);
 /// Evaluations further apart than this many intervals do not show that a signal stayed past its threshold.
 const MAX_GAP_INTERVALS: u32 = 3;
 const MAX_GAP_SLACK: Duration = Duration::from_secs(5);
@@ -100,12 +102,17 @@ impl Reconciler {
         }
         let context = self.context.clone();
         let judged = &pods[..pods.len().min(MAX_PODS)];
-        let around = context.cluster.around(&context.client, &self.namespace, &policy, judged, &mut self.owners).await;
+        let around = context.cluster.around(&context.client, &self.namespace, &policy, judged, &mut self.owners);
+        let around = tokio::time::timeout(OWNERS_TIMEOUT, around).await;
+        let around = around.unwrap_or_else(|_| Err("the pods' owners are not all read yet".into()));
+        let previous = object.status.as_ref().map_or(&[][..], |status| &status.pods);
         let Surroundings { room, vpas, hpa_overlap } = around.unwrap_or_else(|cause| {
             halted.get_or_insert(("ClusterNotRead", clip(&cause)));
-            Surroundings::default()
+            // Or else a VPA's next resize would pause the pod as edited.
+            let in_conflict = previous.iter().filter(|record| record.state == State::Conflict);
+            let vpas = in_conflict.map(|record| (record.uid.clone(), "an autoscaler, when last read,".into()));
+            Surroundings { vpas: vpas.collect(), ..Surroundings::default() }
         });
-        let previous = object.status.as_ref().map_or(&[][..], |status| &status.pods);
         if halted.is_some() {
             // No resize starts, but those under way keep their deadlines and guards.
             let on_record: HashSet<&String> = previous.iter().map(|record| &record.uid).collect();

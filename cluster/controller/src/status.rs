@@ -35,7 +35,8 @@ pub(crate) fn summarize(status: &mut PolicyStatus, now: Timestamp, findings: &Fi
     };
     let lacks = |words: &str| {
         let refusal = |it: &Record| it.change.as_ref().is_some_and(|it| it.refusal.as_deref() == Some(words));
-        pods.iter().any(|it| it.message == words || refusal(it))
+        let pause = |it: &Record| it.pause.as_ref().is_some_and(|pause| pause.cause.starts_with(words));
+        pods.iter().any(|it| it.message == words || refusal(it) || pause(it))
     };
     let unsupported = if findings.unsupported || lacks(NO_POD_LEVEL_RESIZE) {
         Some(("PodLevelResizeUnsupported", NO_POD_LEVEL_RESIZE.to_owned()))

@@ -103,17 +103,19 @@ impl Inventory {
     pub fn eviction_risk(&self, node: &str, facts: &PodFacts, requests: Resources) -> Option<String> {
         // With no Node there is no kubelet, and nothing to preempt for.
         let host = self.nodes.get(node)?;
-        if let Some(unread) = &self.first_left_out {
+        let is_own = |other: &Tenant| other.namespace == facts.namespace && other.name == facts.name;
+        let pod = host.pods.iter().find(|other| is_own(other));
+        let grows = pod.is_none_or(|pod| !requests.saturating_sub(pod.held).is_zero());
+        if let Some(unread) = self.first_left_out.as_ref().filter(|_| grows) {
             return Some(format!("the room on node {node} is unknown: {unread}"));
         }
-        let is_own = |other: &Tenant| other.namespace == facts.namespace && other.name == facts.name;
-        let pod = host.pods.iter().find(|other| is_own(other))?;
+        let pod = pod?;
         let has_victims = host.pods.iter().any(|other| other.is_evictable() && other.class.priority < facts.priority);
-        if !has_victims || host.opted_out || !(pod.class.preempts || facts.is_critical()) {
+        // Only the scheduler heeds the pod's policy and the node's.
+        if !has_victims || !(facts.is_critical() || (pod.class.preempts && !host.opted_out)) {
             return None;
         }
         // What others only wait for may be admitted first, and so stands in the way of growth.
-        let grows = !requests.saturating_sub(pod.held).is_zero();
         let counted = |other: &Tenant| if grows { other.committed } else { other.held };
         let others = host.sum(counted).saturating_sub(counted(pod));
         let lacking = amounts(host.shortfall(requests, others));

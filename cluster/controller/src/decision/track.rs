@@ -4,7 +4,7 @@ use numapod_podspec::{PendingReason, ResizeState, Resource};
 
 use super::evaluation::{Note, PodEvaluation};
 use super::input::Input;
-use super::phase::Phase;
+use super::phase::{NO_LOWER_MEMORY_LIMIT, Phase};
 use super::trend::breach;
 use crate::crd::{Action, Change, Outcome, PauseReason, Record, Size};
 use crate::selected_pod::SelectedPod;
@@ -60,7 +60,7 @@ impl PodEvaluation<'_> {
             && let Some((reason, cause)) = self.harm(&change)
         {
             self.conclude(Outcome::Failed, &cause);
-            self.pause(reason, &cause);
+            self.pause(reason, &self.with_what_stays(&change, &cause));
             self.undo(Action::Rollback, &change, &cause);
             return None;
         }
@@ -85,6 +85,9 @@ impl PodEvaluation<'_> {
         };
         self.fail(&change, outcome, &cause);
         if is_resize {
+            if self.is_unsupported(change.from) {
+                self.pause(PauseReason::UndoFailed, &self.with_what_stays(&change, &cause));
+            }
             self.undo(Action::Withdraw, &change, &cause);
         }
         None
@@ -107,7 +110,11 @@ impl PodEvaluation<'_> {
         self.record.change = Some(Change { refusal: Some(clip(cause)), ..change.clone() });
         self.conclude(outcome, cause);
         if change.action != Action::Resize {
-            return self.pause(PauseReason::UndoFailed, cause);
+            // The first cause is the one to mend.
+            if self.record.pause.as_ref().is_none_or(|pause| pause.reason != PauseReason::UndoFailed) {
+                self.pause(PauseReason::UndoFailed, cause);
+            }
+            return;
         }
         if outcome == Outcome::Infeasible {
             self.record.infeasible.insert(0, change.to);
@@ -116,6 +123,14 @@ impl PodEvaluation<'_> {
         self.record.failures = self.record.failures.saturating_add(1);
         if u32::from(self.record.failures) > self.policy.max_retries {
             self.pause(PauseReason::RetriesSpent, cause);
+        }
+    }
+
+    fn with_what_stays(&self, change: &Change, cause: &str) -> String {
+        if self.is_unsupported(change.from) {
+            format!("{NO_LOWER_MEMORY_LIMIT}. So the added memory stays, though {cause}")
+        } else {
+            cause.to_owned()
         }
     }
 

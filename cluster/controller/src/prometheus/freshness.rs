@@ -2,144 +2,136 @@
 //!
 //! An answer carries the time of the query, not of its samples, and many servers ignore `lookback_delta`.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
-use lrpar::{Lexeme, Lexer};
-use promql_parser::label::MatchOp;
-use promql_parser::parser::token::{T_EQL_REGEX, T_LAND, T_LUNLESS, T_NEQ_REGEX, T_STRING, TokenId, TokenType};
+use promql_parser::label::{MatchOp, Matcher};
+use promql_parser::parser::token::{T_LAND, T_LUNLESS, TokenId, TokenType};
 use promql_parser::parser::value::ValueType;
 use promql_parser::parser::{
-    self, BinModifier, BinaryExpr, Call, Expr, Function, FunctionArgs, LabelModifier, MatrixSelector, ParenExpr,
-    VectorSelector,
+    BinModifier, BinaryExpr, Call, Expr, Function, FunctionArgs, LabelModifier, MatrixSelector, ParenExpr,
+    VectorMatchCardinality, VectorSelector,
 };
-use promql_parser::util::{escape_string, unquote_string};
-use regex::{Captures, Regex};
 
-const MAX_DEPTH: usize = 64;
+use super::syntax::{children, parse};
+
+/// Each subquery checks every selector below it again, so nesting multiplies the text.
+const MAX_ADDED_BYTES: usize = 32 << 10;
 /// These read their selector's own labels or times, so it must stay a selector.
 const TAKE_A_SELECTOR: [&str; 3] = ["absent", "info", "timestamp"];
 
-/// The error is the parser's.
 pub(super) fn without_stale(query: &str, max_age: Duration) -> Result<String, String> {
-    let (query, regexes) = set_regexes_aside(&quote_raw_strings(query))?;
-    let mut query = parser::parse(&query)?;
+    let mut query = parse(query)?;
     if query.value_type() != ValueType::Vector {
         return Err("it must give an instant vector".into());
     }
-    Rewriter { max_age, regexes }.rewrite(&mut query, 0)?;
+    Rewriter { max_age, added_bytes: 0 }.rewrite(&mut query)?;
     Ok(query.to_string())
-}
-
-/// The parser looks for escapes between backticks too, where Prometheus has none, and would refuse `\d`.
-fn quote_raw_strings(query: &str) -> String {
-    static STRING_OR_COMMENT: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?s)"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|#[^\r\n]*|`([^`]*)`"#).expect("a valid regex")
-    });
-    let quoted = |found: &Captures<'_>| match found.get(1) {
-        Some(raw) => format!("\"{}\"", escape_string(raw.as_str())),
-        None => found[0].to_owned(),
-    };
-    STRING_OR_COMMENT.replace_all(query, quoted).into_owned()
-}
-
-/// Puts each regex's index in its place. The parser would compile them: a few bytes can take megabytes, and its
-/// syntax is not quite the server's.
-fn set_regexes_aside(query: &str) -> Result<(String, Vec<String>), String> {
-    let tokens: Vec<_> = parser::lexer(query)?.iter().flatten().collect();
-    let (mut text, mut regexes, mut copied) = (String::new(), Vec::new(), 0);
-    for pair in tokens.windows(2) {
-        if matches!(pair[0].tok_id(), T_EQL_REGEX | T_NEQ_REGEX) && pair[1].tok_id() == T_STRING {
-            let (start, end) = (pair[1].span().start(), pair[1].span().end());
-            let (before, quoted) = query.get(copied..start).zip(query.get(start..end)).ok_or("a broken string")?;
-            text += &format!("{before}\"{}\"", regexes.len());
-            regexes.push(unquote_string(quoted)?);
-            copied = end;
-        }
-    }
-    Ok((text + &query[copied..], regexes))
 }
 
 struct Rewriter {
     max_age: Duration,
-    regexes: Vec<String>,
+    added_bytes: usize,
 }
 
 impl Rewriter {
-    /// Returns the selectors that read the present. One with `offset` or `@` asks for old samples, and is left alone.
-    fn rewrite(&self, expr: &mut Expr, depth: usize) -> Result<Vec<VectorSelector>, String> {
-        if depth > MAX_DEPTH {
-            return Err(format!("it is nested more than {MAX_DEPTH} deep"));
-        }
-        let all = |children: Vec<&mut Expr>| -> Result<Vec<VectorSelector>, String> {
-            let found = children.into_iter().map(|child| self.rewrite(child, depth + 1));
-            Ok(found.collect::<Result<Vec<_>, _>>()?.concat())
-        };
+    /// Returns the selectors that read the present.
+    fn rewrite(&mut self, expr: &mut Expr) -> Result<Vec<VectorSelector>, String> {
         match expr {
             Expr::VectorSelector(selector) => {
-                let present = self.restore(selector);
+                let present = of_the_present(selector);
                 if let Some(selector) = &present {
-                    *expr = binary(expr.clone(), T_LAND, None, last_over_time(selector, self.max_age));
+                    self.add(expr, T_LAND, None, last_over_time(selector, self.max_age))?;
                 }
                 Ok(Vec::from_iter(present))
             }
-            Expr::MatrixSelector(matrix) => Ok(Vec::from_iter(self.restore(&mut matrix.vs))),
+            Expr::MatrixSelector(matrix) => Ok(Vec::from_iter(of_the_present(&matrix.vs))),
             Expr::Subquery(subquery) => {
-                let selectors = all(vec![&mut *subquery.expr])?;
+                let selectors = self.rewrite(&mut subquery.expr)?;
                 Ok(if subquery.offset.is_none() && subquery.at.is_none() { selectors } else { Vec::new() })
             }
             Expr::Call(call) => {
-                let (mut selectors, mut stale) = (Vec::new(), Vec::new());
+                let (mut selectors, mut range) = (Vec::new(), None);
                 for argument in &mut call.args.args {
                     let found = match &mut **argument {
                         Expr::VectorSelector(selector) if TAKE_A_SELECTOR.contains(&call.func.name) => {
-                            Vec::from_iter(self.restore(selector))
+                            Vec::from_iter(of_the_present(selector))
                         }
-                        argument => all(vec![argument])?,
+                        argument => self.rewrite(argument)?,
                     };
-                    if let Some(range) = range_of(argument).filter(|_| call.func.name != "absent_over_time") {
-                        stale.extend(found.iter().map(|selector| self.stale_pods(selector, range)));
+                    if !found.is_empty() && call.func.name != "absent_over_time" {
+                        range = range.or_else(|| Some((range_of(argument)?, found.clone())));
                     }
                     selectors.extend(found);
                 }
-                // By pod, so that the range keeps the history of a series that has ended, as at a restart.
-                if !stale.is_empty() {
-                    *expr = stale.into_iter().fold(expr.clone(), unless_pod);
+                if let Some((range, found)) = range {
+                    self.drop_stale(expr, range, &found)?;
                 }
                 Ok(selectors)
             }
-            Expr::Aggregate(it) => all(it.param.as_deref_mut().into_iter().chain([&mut *it.expr]).collect()),
-            Expr::Binary(it) => all(vec![&mut *it.lhs, &mut *it.rhs]),
-            Expr::Paren(it) => all(vec![&mut *it.expr]),
-            Expr::Unary(it) => all(vec![&mut *it.expr]),
-            Expr::NumberLiteral(_) | Expr::StringLiteral(_) | Expr::Extension(_) => Ok(Vec::new()),
-        }
-    }
-
-    /// Gives the selector its regexes back. Returns a copy, if it reads the present.
-    fn restore(&self, selector: &mut VectorSelector) -> Option<VectorSelector> {
-        let matchers = selector.matchers.matchers.iter_mut().chain(selector.matchers.or_matchers.iter_mut().flatten());
-        for matcher in matchers.filter(|matcher| matches!(matcher.op, MatchOp::Re(_) | MatchOp::NotRe(_))) {
-            if let Some(regex) = matcher.value.parse().ok().and_then(|index: usize| self.regexes.get(index)) {
-                matcher.value.clone_from(regex);
+            _ => {
+                let found = children(expr).into_iter().map(|child| self.rewrite(child));
+                Ok(found.collect::<Result<Vec<_>, _>>()?.concat())
             }
         }
-        (selector.offset.is_none() && selector.at.is_none()).then(|| selector.clone())
     }
 
-    /// The pods with samples that a range can see, and no fresh one.
-    fn stale_pods(&self, selector: &VectorSelector, range: Duration) -> Expr {
-        let seen = last_over_time(selector, range.saturating_add(self.max_age));
-        unless_pod(seen, last_over_time(selector, self.max_age))
+    /// From a function of a range, drops what has samples that the range can see, and no fresh one.
+    fn drop_stale(&mut self, call: &mut Expr, range: Range, selectors: &[VectorSelector]) -> Result<(), String> {
+        let seen = |selector: &VectorSelector| last_over_time(selector, range.length.saturating_add(self.max_age));
+        let mut clauses = Vec::new();
+        for selector in selectors {
+            let fresh = last_over_time(selector, self.max_age);
+            // By pod, so that the range keeps the history of a series that has ended, as at a restart.
+            clauses.push((T_LUNLESS, on_pod(), binary(seen(selector), T_LUNLESS, on_pod(), fresh.clone())));
+            // A series that gets its `pod` label later is judged alone.
+            let mut unlabelled = selector.clone();
+            unlabelled.matchers = unlabelled.matchers.append(Matcher::new(MatchOp::Equal, "pod", ""));
+            clauses.push((T_LUNLESS, None, binary(seen(&unlabelled), T_LUNLESS, None, fresh)));
+        }
+        clauses.extend(range.relabelled.map(|now| (T_LAND, on_pod(), Expr::Paren(ParenExpr { expr: now }))));
+        clauses.into_iter().try_for_each(|(op, modifier, clause)| self.add(call, op, modifier, clause))
+    }
+
+    fn add(&mut self, expr: &mut Expr, op: TokenId, modifier: Option<BinModifier>, clause: Expr) -> Result<(), String> {
+        // The rest is for the operator, and keeps the clauses few enough to nest.
+        self.added_bytes += clause.to_string().len() + 100;
+        if self.added_bytes > MAX_ADDED_BYTES {
+            return Err("it has too many selectors to check their age; move a part into a recording rule".into());
+        }
+        *expr = binary(std::mem::replace(expr, Expr::from(0.0)), op, modifier, clause);
+        Ok(())
     }
 }
 
-fn range_of(expr: &Expr) -> Option<Duration> {
+/// One with `offset` or `@` asks for old samples, and is left alone.
+fn of_the_present(selector: &VectorSelector) -> Option<VectorSelector> {
+    (selector.offset.is_none() && selector.at.is_none()).then(|| selector.clone())
+}
+
+struct Range {
+    length: Duration,
+    /// A subquery's expression, if its `pod` label may not be that of its selectors. It must then have a value now.
+    relabelled: Option<Box<Expr>>,
+}
+
+fn range_of(expr: &mut Expr) -> Option<Range> {
     match expr {
-        Expr::MatrixSelector(matrix) => Some(matrix.range),
-        Expr::Subquery(subquery) => Some(subquery.range),
-        Expr::Paren(paren) => range_of(&paren.expr),
+        Expr::MatrixSelector(matrix) => Some(Range { length: matrix.range, relabelled: None }),
+        Expr::Subquery(it) => {
+            Some(Range { length: it.range, relabelled: relabels(&mut it.expr).then(|| it.expr.clone()) })
+        }
+        Expr::Paren(paren) => range_of(&mut paren.expr),
         _ => None,
+    }
+}
+
+fn relabels(expr: &mut Expr) -> bool {
+    use VectorMatchCardinality::{ManyToOne, OneToMany};
+    let is_join = |modifier: &BinModifier| matches!(modifier.card, ManyToOne(_) | OneToMany(_));
+    match expr {
+        Expr::Call(call) if matches!(call.func.name, "label_replace" | "label_join") => true,
+        Expr::Binary(binary) if binary.modifier.as_ref().is_some_and(is_join) => true,
+        _ => children(expr).into_iter().any(relabels),
     }
 }
 
@@ -150,9 +142,8 @@ fn last_over_time(selector: &VectorSelector, range: Duration) -> Expr {
     Expr::Call(Call { func, args: FunctionArgs::new_args(samples) })
 }
 
-fn unless_pod(kept: Expr, dropped: Expr) -> Expr {
-    let on_pod = BinModifier::default().with_matching(Some(LabelModifier::include(vec!["pod"])));
-    binary(kept, T_LUNLESS, Some(on_pod), dropped)
+fn on_pod() -> Option<BinModifier> {
+    Some(BinModifier::default().with_matching(Some(LabelModifier::include(vec!["pod"]))))
 }
 
 fn binary(lhs: Expr, op: TokenId, modifier: Option<BinModifier>, rhs: Expr) -> Expr {
@@ -171,7 +162,8 @@ mod tests {
     #[test]
     fn every_selector_of_the_present_is_held_to_the_age() {
         assert_eq!(asked("sum by (pod) (q) # queue\n").unwrap(), "sum by (pod) ((q and last_over_time(q[1m])))");
-        let rate = "(rate(q[5m]) unless on (pod) (last_over_time(q[6m]) unless on (pod) last_over_time(q[1m])))";
+        let rate = "((rate(q[5m]) unless on (pod) (last_over_time(q[6m]) unless on (pod) last_over_time(q[1m]))) \
+            unless (last_over_time(q{pod=\"\"}[6m]) unless last_over_time(q[1m])))";
         assert_eq!(asked("rate(q[5m])").unwrap(), rate);
         for query in ["q offset 1d", "rate(q[5m] offset 1d)", "timestamp(q)", "absent(q)"] {
             assert_eq!(asked(query).unwrap(), query);
@@ -179,21 +171,15 @@ mod tests {
     }
 
     #[test]
-    fn regexes_reach_the_server_as_they_were_and_are_never_compiled() {
-        let query = r#"timestamp(q{a=~"\\Qé\\E\\pL{1000}",b!~"0",c="=~"})"#;
-        assert_eq!(asked(query).unwrap(), query);
-        assert_eq!(asked("timestamp(q{a =~ `\\d\"`})").unwrap(), r#"timestamp(q{a=~"\\d\""})"#);
-        let backticks_as_text = "timestamp(q{a=\"`\", # `\n b='`'})";
-        assert_eq!(asked(backticks_as_text).unwrap(), r#"timestamp(q{a="`",b="`"})"#);
-    }
-
-    #[test]
-    fn what_is_no_instant_vector_or_too_deep_is_refused() {
+    fn what_is_no_instant_vector_or_would_grow_too_much_is_refused() {
         for query in ["sum(", "", "1", "q[5m]", "q{a=~\"b}"] {
             assert!(asked(query).is_err(), "{query}");
         }
-        for query in ["(".repeat(2000) + "q" + &")".repeat(2000), "q+".repeat(2000) + "q", "-".repeat(4000) + "q"] {
-            assert!(asked(&query).unwrap_err().contains("nested"));
+        let wide = (0..9).fold("q".to_owned(), |half, _| format!("({half}+{half})"));
+        for inner in [wide.as_str(), "label_join(q, 'pod', '', 'a')"] {
+            let nested = (0..20).fold(inner.to_owned(), |inner, _| format!("rate({inner}[1m:1s])"));
+            assert!(asked(&nested).unwrap_err().contains("too many selectors"));
         }
+        assert!(asked(&["rate(requests_total{namespace='shop',code='500'}[5m])"; 40].join("+")).is_ok());
     }
 }

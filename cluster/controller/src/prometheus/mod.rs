@@ -4,6 +4,7 @@ mod client;
 mod freshness;
 pub(crate) mod promql;
 pub(crate) mod readings;
+mod syntax;
 #[cfg(test)]
 mod tests;
 

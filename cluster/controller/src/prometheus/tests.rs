@@ -32,7 +32,10 @@ fn promtool_gives_no_value_for_a_pod_whose_samples_stopped() {
         (r#"q{pod="fresh",run="1"}"#, "900x14"),
         (r#"q{pod="stopped"}"#, "0+30x16"),
         (r#"r{pod="fresh",run="2"}"#, "1x20"),
+        (r#"s{name="fresh"}"#, "1x20"),
+        (r#"s{name="stopped"}"#, "1x16"),
     ];
+    let named = |inner: &str| format!("label_join({inner}, 'pod', '', 'name')");
     let query = |text: &str| scope().query(text).unwrap();
     assert_answers(
         &series,
@@ -43,6 +46,9 @@ fn promtool_gives_no_value_for_a_pod_whose_samples_stopped() {
             (query("max by (pod) (irate(q[5m]))"), &[("fresh", 1.0)]),
             (query("max by (pod) (max_over_time(q[1h]))"), &[("fresh", 900.0)]),
             (query("max_over_time(max by (pod) (q)[1h:1m])"), &[("fresh", 900.0)]),
+            (query(&format!("max by (pod) ({})", named("max_over_time(s[1h])"))), &[("fresh", 1.0)]),
+            (query(&format!("max by (pod) (max_over_time({}[1h:1m]))", named("s"))), &[("fresh", 1.0)]),
+            (query("max by (pod) (r / ignoring() group_left r)"), &[("fresh", 1.0)]),
             (query("max by (pod) (q offset 9m)"), &[("fresh", 900.0), ("stopped", 60.0)]),
         ],
     );

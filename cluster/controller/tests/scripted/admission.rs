@@ -44,6 +44,32 @@ fn a_pod_that_can_preempt_grows_only_into_free_room() {
 }
 
 #[test]
+fn a_node_that_opts_out_of_preemption_is_still_not_safe_for_a_critical_pod() {
+    for (priority, state) in [(CRITICAL, "Backoff"), (1000, "Resizing")] {
+        let stage = Stage::with_busy_pod(json!({"cooldown": "1h"}));
+        crowd(&stage, priority, "1500m");
+        let opt_out = json!({"podPreemptionPolicy": {"disableResizePreemption": ["admin"]}});
+        stage.api.edit("nodes", "", "node", |node| node["spec"] = opt_out);
+        let _replica = stage.start();
+        stage.until(|| stage.record()["state"] == state && stage.record()["change"]["outcome"] != "Decided");
+        assert_eq!(stage.resizes().is_empty(), priority == CRITICAL);
+    }
+}
+
+#[test]
+fn an_unreadable_neighbour_holds_up_no_rollback_of_growth() {
+    let stage = Stage::with_busy_pod(json!({"guards": [{"name": "latency", "query": "latency", "max": 1}]}));
+    stage.prometheus.set("latency", &[("a", 0.5)]);
+    crowd(&stage, 1000, "500m");
+    let _replica = stage.start();
+    stage.until_change("Resize", "Sent");
+    put_neighbour(&stage, "1e30");
+    stage.prometheus.set("latency", &[("a", 2.0)]);
+    stage.edit_pod(apply);
+    stage.until_change("Rollback", "Sent");
+}
+
+#[test]
 fn the_rollback_of_a_shrink_waits_for_room_rather_than_evict() {
     let stage = Stage::with_busy_pod(json!({"guards": [{"name": "latency", "query": "latency", "max": 1}]}));
     crowd(&stage, CRITICAL, "2");
@@ -137,4 +163,15 @@ fn a_forbidden_watch_is_reported_and_counted_and_ends_when_the_role_is_mended() 
         stage.api.clear_scripts();
         stage.until(|| stage.cpu() == "3");
     }
+}
+
+#[test]
+fn on_1_33_memory_that_cannot_be_withdrawn_pauses_the_pod_and_says_why() {
+    let signal = json!({"name": "queue", "resource": "memory", "query": "queue", "growAbove": 1});
+    let memory = json!({"min": "256Mi", "max": "2Gi", "step": "256Mi"});
+    let stage = Stage::with_busy_pod(json!({"memory": memory, "signals": [signal], "deadline": "1s"}));
+    stage.api.set_minor_version(33);
+    let _replica = stage.start();
+    stage.until_condition("Supported", "False", "cannot lower a memory limit");
+    assert_eq!((stage.record()["pause"]["reason"].as_str(), stage.resizes().len()), (Some("UndoFailed"), 1));
 }

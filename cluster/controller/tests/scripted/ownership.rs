@@ -34,6 +34,20 @@ fn a_vpa_stops_the_policy_unless_it_is_off() {
 }
 
 #[test]
+fn a_conflict_lasts_while_the_owners_cannot_be_read() {
+    let stage = Stage::with_busy_pod(json!({}));
+    let spec = json!({"targetRef": {"kind": "Deployment", "name": "api"}});
+    stage.put("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "v", json!({"spec": spec}));
+    let replica = stage.start();
+    stage.until_condition("Conflict", "True", "VerticalPodAutoscaler v");
+    drop(replica);
+    stage.api.refuse(Verb::Get, "replicasets", usize::MAX, Refusal::new(403, "the role lacks it"));
+    let _replica = stage.start();
+    stage.until_condition("Ready", "False", "cannot read ReplicaSet");
+    assert_eq!(stage.record()["state"], "Conflict");
+}
+
+#[test]
 fn a_vpa_on_an_owner_higher_up_or_one_that_only_boosts_stops_the_policy() {
     let boost = json!({"cpu": {"type": "Factor", "factor": 2}});
     let (deployment, off) = (json!({"kind": "Deployment", "name": "api"}), json!({"updateMode": "Off"}));

@@ -355,6 +355,7 @@ fn a_rollback_keeps_added_memory_unless_the_working_set_is_known_to_fit() {
         world.read("latency", Ok(2.0));
         world.run_until("RollbackSucceeded");
         assert_eq!((world.request(Cpu), world.request(Memory)), (2000, memory_after));
+        assert_eq!(world.records[0].pause.as_ref().unwrap().cause.contains("cannot lower"), minor == "33");
     }
 }
 
