@@ -5,7 +5,10 @@ use std::path::Path;
 use tokio::net::UnixListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio_stream::StreamExt;
+use zbus::names::UniqueName;
 use zbus::{Guid, Message, MessageStream, connection};
+
+const SENDER: UniqueName = UniqueName::from_static_str_unchecked("org.freedesktop.systemd1");
 
 /// Serves until the runtime is dropped.
 pub(crate) fn serve(socket: &Path) -> Runtime {
@@ -18,7 +21,11 @@ pub(crate) fn serve(socket: &Path) -> Runtime {
             let peer = zbus::Connection::from(&calls);
             while let Some(Ok(call)) = calls.next().await {
                 assert_ne!(call.header().member().unwrap().as_str(), "Hello");
-                peer.send(&Message::method_return(&call.header()).build(&()).unwrap()).await.unwrap();
+                // As the real one, it sends signals unasked, and signs with a name that is not a unique one.
+                let signal =
+                    Message::signal("/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", "Reloading");
+                peer.send(&signal.sender(SENDER).build(&true).unwrap()).await.unwrap();
+                peer.send(&Message::method_return(&call.header()).sender(SENDER).build(&()).unwrap()).await.unwrap();
             }
         }
     });

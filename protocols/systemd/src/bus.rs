@@ -9,6 +9,8 @@ use tokio::net::UnixStream;
 use zbus::connection::Builder;
 use zbus::{Connection, OwnedVariant, Variant};
 
+use crate::private_socket;
+
 const SERVICE: &str = "org.freedesktop.systemd1";
 const MANAGER: &str = "/org/freedesktop/systemd1";
 
@@ -33,9 +35,11 @@ impl Bus {
     /// Succeeds only if systemd itself answers.
     pub async fn connect(socket: &Path, time_limit: Duration) -> Result<Self, Error> {
         let connect = async {
-            let builder = Builder::unix_stream(UnixStream::connect(socket).await?.into_std()?);
-            // On its own socket, /run/systemd/private, systemd is the peer, and there is no bus to greet.
-            if socket.ends_with("private") { builder.p2p() } else { builder }.build().await
+            let stream = UnixStream::connect(socket).await?;
+            if socket.ends_with("private") {
+                return private_socket::connect(stream).await;
+            }
+            Builder::unix_stream(stream.into_std()?).build().await
         };
         let bus = Self { connection: within(time_limit, connect).await?, time_limit };
         bus.ping().await.map(|()| bus)

@@ -4,6 +4,7 @@
 //! other file of the cgroup as it was.
 
 mod bus;
+mod private_socket;
 mod properties;
 mod unit;
 
