@@ -67,7 +67,7 @@ fn pods_with_overhead_or_a_user_namespace_are_pinned_and_resized_with_no_false_r
         let pods = [
             single("heavy", "2").with("runtimeClassName", json!("heavy")),
             meshed("heavy-meshed").with("runtimeClassName", json!("heavy")),
-            single("mapped", "2").with("hostUsers", json!(false)),
+            single("mapped", "2").with("hostUsers", json!(false)).with("hostNetwork", json!(false)),
         ];
         lab.arrange(&enforce(), &pods)?;
         let repairs = lab.metrics()?.sum("numapod_repairs_total", &[])?;
