@@ -70,10 +70,11 @@ pub(super) fn start(lab: &Lab, run: &str) -> Result<()> {
 /// Resizes a pod of each kind that allows it, away from its first size or back to it.
 pub(super) fn resize(lab: &Lab, is_back: bool) -> Result<()> {
     let size = |first, other| if is_back { first } else { other };
-    lab.request_resize("pinned", &[("app", "cpu", size("2", "3"))])?;
+    // The kubelet takes up to a minute to bring a QoS cgroup up to date. So memory requests keep their sum, which is a
+    // `memory.min` with MemoryQoS, and so do the Burstable pods' CPU requests, which are a weight.
+    lab.request_resize("pinned", &[("app", "cpu", size("2", "3")), ("logs", "memory", size("64Mi", "32Mi"))])?;
     lab.request_resize("huge", &[("app", "cpu", size("1", "2"))])?;
     lab.request_resize(WITH_DEVICES, &[("app", "memory", size("64Mi", "96Mi"))])?;
-    // The Burstable pods' requests keep their sum, as the kubelet takes up to a minute to change their parent's weight.
     let cpu = json!({"cpu": size("2", "1")});
     let app = json!({"name": "app", "resources": {"requests": cpu, "limits": cpu}});
     let proxy = json!({"name": "proxy", "resources": {"requests": {"cpu": size("100m", "1100m")}}});
