@@ -23,7 +23,7 @@ fn main() -> Result<()> {
     if let Some(kubeconfig) = env::var_os(MEASURE) {
         return measure(kubeconfig.into());
     }
-    println!("target at 1,000 nodes: 5 s, 100 MiB\n");
+    println!("target at 1,000 nodes: 3 s, 60 MiB\n");
     println!("| Nodes | Pods | JSON listed | Wall time, median (range) | CPU time | Peak resident |");
     println!("|---|---|---|---|---|---|");
     [100, 1000].into_iter().try_for_each(bench)

@@ -1,5 +1,5 @@
-//! Peak memory of the release binary's `numapod controller` while it resizes every pod of a scripted cluster, and the
-//! number of its queries to Prometheus.
+//! Peak memory of the release binary's `numapod controller` while it resizes every pod of a scripted cluster and
+//! then rolls each back, the number of its queries to Prometheus, and the size of a status.
 
 #[path = "capacity/objects.rs"]
 mod objects;
@@ -18,9 +18,11 @@ const POLICIES: &str = "podresizepolicies";
 const PATIENCE: Duration = Duration::from_secs(300);
 
 fn main() -> Result<()> {
-    println!("target at 1,000 pods: under 50 MiB, and queries that grow with policies, not pods\n");
-    println!("| Pods | Policies | Peak resident | Queries an interval | Largest status |");
-    println!("|---|---|---|---|---|");
+    println!(
+        "target at 1,000 pods: under 50 MiB, a status under 1 MiB, and queries that grow with policies, not pods\n"
+    );
+    println!("| Pods | Policies | Peak resident | Queries an interval | Largest status | With every pod paused |");
+    println!("|---|---|---|---|---|---|");
     [(100, 1), (1000, 1), (1000, 10), (1000, 100)].into_iter().try_for_each(|(pods, policies)| bench(pods, policies))
 }
 
@@ -45,22 +47,14 @@ fn bench(pods: usize, policies: usize) -> Result<()> {
     (0..policies).for_each(|index| api.put(policy(index)));
     let readings =
         [("queue", 500.0), ("heap", 500.0), ("latency", 0.1), ("cpu_usage", 1.0), ("working_set", 1.0), ("oom", 0.0)];
-    for (query, value) in readings {
-        prometheus.set(query, &names.iter().map(|name| (name.as_str(), value)).collect::<Vec<_>>());
-    }
+    let set =
+        |query, value| prometheus.set(query, &names.iter().map(|name| (name.as_str(), value)).collect::<Vec<_>>());
+    readings.into_iter().for_each(|(query, value)| set(query, value));
 
     let mut controller = start(&api, &prometheus)?;
-    let deadline = Instant::now() + PATIENCE;
-    while play_kubelet(&api) < pods {
-        ensure!(controller.0.try_wait()?.is_none(), "the controller has ended");
-        ensure!(
-            Instant::now() < deadline,
-            "not every pod was resized: {}",
-            api.list(POLICIES)[0]["status"]["conditions"]
-        );
-        thread::sleep(Duration::from_millis(300));
-    }
+    play_kubelet_until(&api, &mut controller, pods, |record| record["change"]["outcome"] == "Applied")?;
 
+    let deadline = Instant::now() + PATIENCE;
     // The controller asks for the server's version once an interval.
     let intervals = || api.requests().iter().filter(|it| it.verb == Verb::Get && it.path == "/version").count();
     let queries_after = |count: usize| {
@@ -72,12 +66,23 @@ fn bench(pods: usize, policies: usize) -> Result<()> {
     let first = intervals() + 1;
     let (before, after) = (queries_after(first), queries_after(first + 10));
 
+    let queries = (after - before) as f64 / 10.0;
+    let resized = largest_status_kib(&api);
+
+    // This breaches the guard.
+    set("latency", 1.0);
+    let is_rolled_back = |record: &Value| record["state"] == "Paused" && record["change"]["outcome"] != "Sent";
+    play_kubelet_until(&api, &mut controller, pods, is_rolled_back)?;
+    let paused = largest_status_kib(&api);
+
     let status = procfs::process::Process::new(controller.0.id().cast_signed())?.status()?;
     let peak = status.vmhwm.context("the controller has ended")? as f64 / 1024.0;
-    let largest = api.list(POLICIES).iter().map(|policy| policy["status"].to_string().len()).max().unwrap_or(0);
-    let queries = (after - before) as f64 / 10.0;
-    println!("| {pods} | {policies} | {peak:.0} MiB | {queries:.1} | {} KiB |", largest >> 10);
+    println!("| {pods} | {policies} | {peak:.0} MiB | {queries:.1} | {resized} KiB | {paused} KiB |");
     Ok(())
+}
+
+fn largest_status_kib(api: &ApiServer) -> usize {
+    api.list(POLICIES).iter().map(|policy| policy["status"].to_string().len() >> 10).max().unwrap_or(0)
 }
 
 /// It makes six queries: three signals, a guard, the working set and the OOM kills.
@@ -99,27 +104,44 @@ fn policy(index: usize) -> Value {
 fn start(api: &ApiServer, prometheus: &Prometheus) -> Result<Controller> {
     let binary = release_binary()?;
     let mut command = Command::new(&binary);
+    // As in the image.
+    command.env("MALLOC_ARENA_MAX", "1");
     command.args(["controller", "--interval=2s", "--metrics-address=127.0.0.1:0", "--log-level=warn"]);
     command.arg("--prometheus-url").arg(prometheus.url()).arg("--kubeconfig").arg(api.kubeconfig());
     command.spawn().map(Controller).with_context(|| format!("cannot run {}", binary.display()))
 }
 
-/// Puts each resize that was sent in force. Returns how many the controller has seen so.
-fn play_kubelet(api: &ApiServer) -> usize {
-    let mut applied = 0;
-    for policy in api.list(POLICIES) {
-        let namespace = policy["metadata"]["namespace"].as_str().unwrap_or_default();
-        for record in policy["status"]["pods"].as_array().into_iter().flatten() {
-            applied += usize::from(record["change"]["outcome"] == "Applied");
-            if record["change"]["outcome"] == "Sent" {
-                api.edit("pods", namespace, record["name"].as_str().unwrap_or_default(), |pod| {
-                    let resources = pod["spec"]["containers"][0]["resources"].clone();
-                    pod["status"]["observedGeneration"] = pod["metadata"]["generation"].clone();
-                    pod["status"]["containerStatuses"][0]["allocatedResources"] = resources["requests"].clone();
-                    pod["status"]["containerStatuses"][0]["resources"] = resources;
-                });
+/// Puts each resize that is sent in force, until the records of so many pods are done.
+fn play_kubelet_until(
+    api: &ApiServer,
+    controller: &mut Controller,
+    pods: usize,
+    is_done: fn(&Value) -> bool,
+) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let (policies, mut done) = (api.list(POLICIES), 0);
+        for policy in &policies {
+            let namespace = policy["metadata"]["namespace"].as_str().unwrap_or_default();
+            for record in policy["status"]["pods"].as_array().into_iter().flatten() {
+                done += usize::from(is_done(record));
+                if record["change"]["outcome"] == "Sent" {
+                    api.edit("pods", namespace, record["name"].as_str().unwrap_or_default(), apply_resize);
+                }
             }
         }
+        if done == pods {
+            return Ok(());
+        }
+        ensure!(controller.0.try_wait()?.is_none(), "the controller has ended");
+        ensure!(Instant::now() < deadline, "only {done} pods are done: {}", policies[0]["status"]["conditions"]);
+        thread::sleep(Duration::from_millis(300));
     }
-    applied
+}
+
+fn apply_resize(pod: &mut Value) {
+    let resources = pod["spec"]["containers"][0]["resources"].clone();
+    pod["status"]["observedGeneration"] = pod["metadata"]["generation"].clone();
+    pod["status"]["containerStatuses"][0]["allocatedResources"] = resources["requests"].clone();
+    pod["status"]["containerStatuses"][0]["resources"] = resources;
 }
