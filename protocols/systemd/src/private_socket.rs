@@ -18,7 +18,7 @@ use zbus::export::async_trait::async_trait;
 const FIXED_BYTES: usize = 16;
 const SIGNAL: u8 = 4;
 const SENDER_FIELD: [u8; 4] = [7, 1, b's', 0];
-/// The largest answer is a unit's properties, at about 20 KiB.
+/// Far above the largest answer, which is a unit's properties.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 
 pub(crate) async fn connect(stream: UnixStream) -> zbus::Result<Connection> {
