@@ -71,6 +71,10 @@ impl Setting {
             Self::Record(_) => File::Record,
         }
     }
+
+    pub fn lifts_quota(&self) -> bool {
+        matches!(self, Self::CpuMax(CpuMax { quota_us: None, .. }))
+    }
 }
 
 impl fmt::Display for Setting {

@@ -1,7 +1,7 @@
 //! The history of one cgroup's differences: since when, whose doing, and when to try again.
 
 use jiff::{SignedDuration, Timestamp};
-use numapod_cgroupv2::{CgroupId, CpuMax, File, Setting};
+use numapod_cgroupv2::{CgroupId, File};
 
 use super::change::Basis;
 use crate::clock::Clock;
@@ -60,7 +60,7 @@ pub(super) fn note_writes(
         let (setting, before) = (&**setting, &**before);
         let Some(difference) = history.differences.iter().find(|it| it.desired == *setting) else { continue };
         // The kubelet's own quota coming back is no repair, but it can be a contest.
-        if !difference.is_drift && !matches!(setting, Setting::CpuMax(CpuMax { quota_us: None, .. })) {
+        if !difference.is_drift && !setting.lifts_quota() {
             continue;
         }
         let earlier = history.contests.extract_if(.., |it| it.repaired_to.file() == setting.file()).next();

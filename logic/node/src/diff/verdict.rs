@@ -1,7 +1,7 @@
 //! How sure the agent is of one difference, and so whether it is written, reported, or first looked into.
 
 use jiff::SignedDuration;
-use numapod_cgroupv2::{CpuMax, File, Setting};
+use numapod_cgroupv2::{File, Setting};
 
 use super::change::{Basis, Inputs, Unmet};
 use crate::history::Difference;
@@ -45,7 +45,7 @@ pub(super) fn difference(inputs: Inputs, index: usize, unmet: &Unmet, happenings
             _ if tree.can_call(index) => false,
             Setting::Cpus(_) => is_unset(&cgroup.state.cpus, tree.online()),
             Setting::Mems(_) => cgroup.state.mems.is_empty(),
-            setting => matches!(setting, Setting::CpuMax(CpuMax { quota_us: None, .. })),
+            setting => setting.lifts_quota(),
         };
     let is_changed = happenings.iter().any(|it| matches!(it, Happening::Changed(other) if *other == file))
         && !tree.may_have_earlier_call(index);

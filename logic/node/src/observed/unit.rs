@@ -1,6 +1,6 @@
 //! What systemd is known to have for one cgroup's unit. It writes that to the files whenever it applies the unit.
 
-use numapod_cgroupv2::{CpuMax, File, Setting};
+use numapod_cgroupv2::{File, Setting};
 use numapod_topology::CpuSet;
 
 use crate::event::Answer;
@@ -30,7 +30,7 @@ impl Unit {
     }
 
     pub(crate) fn is_lifting_quota(&self) -> bool {
-        self.in_flight.iter().flatten().any(|setting| matches!(setting, Setting::CpuMax(CpuMax { quota_us: None, .. })))
+        self.in_flight.iter().flatten().any(Setting::lifts_quota)
     }
 
     pub(super) fn forget(&mut self, file: File) {

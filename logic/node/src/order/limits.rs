@@ -1,6 +1,6 @@
 //! The order of one pod's other writes. Its own limit is raised before its containers' and lowered after.
 
-use numapod_cgroupv2::{CpuMax, File, Setting};
+use numapod_cgroupv2::{File, Setting};
 
 use super::list::{List, is_cpuset};
 use crate::cpusets::Counting;
@@ -12,8 +12,7 @@ pub(super) fn write_limits(list: &mut List, changes: &[Change]) {
     let is_limit = |change: &&Change| change.is_due && !is_cpuset(change) && change.setting.file() != File::Record;
     let (last, first): (Vec<_>, Vec<_>) = changes.iter().filter(is_limit).partition(|change| lowers_pod(list, change));
     for change in first.into_iter().chain(last) {
-        let is_lifting =
-            change.is_placement && matches!(change.setting, Setting::CpuMax(CpuMax { quota_us: None, .. }));
+        let is_lifting = change.is_placement && change.setting.lifts_quota();
         // A call on its way would undo the write, or bring a wider cpuset after it.
         let is_crossed = change.setting.file() == File::CpuMax && list.is_called(change.index);
         if list.is_done(change) || is_crossed || (is_lifting && !(is_laid_out && is_bounded(list, change.index))) {
