@@ -135,6 +135,15 @@ impl<'a> Cpusets<'a> {
         }
     }
 
+    /// Whether these CPUs would bound it, whichever of the counted values lands above it. With none of them in its
+    /// parent it gets all the parent's.
+    pub(crate) fn is_bounded_by(&self, index: usize, cpus: &CpuSet, view: View) -> bool {
+        match self.start(index, view.has_partitions) {
+            Start::At(_) => true,
+            Start::Within(parent) => self.outcomes(parent, view).iter().all(|above| !above.is_disjoint(cpus)),
+        }
+    }
+
     /// Whether systemd may yet change its cpuset, or one above it.
     fn is_unsure(&self, index: usize, counting: Counting) -> bool {
         let mut path = std::iter::once(index).chain(self.tree.ancestors(index));
@@ -174,7 +183,8 @@ impl<'a> Cpusets<'a> {
         let Some(record) = cgroup.record.as_ref().filter(|_| counting > Counting::FilesOnly) else { return values };
         values.extend(cgroup.unit.cpus_in_flight());
         if !record.cpus.is_empty() && self.tree.can_call(index) {
-            if self.tree.may_have_earlier_call(index) {
+            let is_unknown = counting == Counting::Reload && cgroup.unit.acknowledged_cpus().is_none();
+            if is_unknown || self.tree.may_have_earlier_call(index) {
                 values.extend(&record.cpus);
             }
             if counting == Counting::Reload {

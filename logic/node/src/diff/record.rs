@@ -63,8 +63,10 @@ fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinne
     // A record that was inferred has no quota to fall back on yet.
     record.quota_before_us =
         record.quota_before_us.or(values.limit.and_then(|it| it.quota_us).filter(|_| record.quota));
+    // A late call may have put it over that of a size which only the runtime has told of yet.
+    let is_latest = is_settled && values.limit.is_some_and(|limit| state.holds(&Setting::CpuMax(limit)));
     // A release does not wait for a resize, which may be stuck.
-    if is_acknowledged && is_quota_back && (is_settled || inputs.settings.mode == Mode::Release) {
+    if is_acknowledged && is_quota_back && (is_latest || inputs.settings.mode == Mode::Release) {
         (record.quota, record.quota_before_us) = (false, None);
     }
     record.exclusive &= &(&state.cpus_exclusive | &values.exclusive);

@@ -107,8 +107,9 @@ impl Inference<'_> {
         for container in &mut pod.containers {
             let cgroup = &container.cgroup;
             let is_known = !self.is_unrecorded && cgroup.records(|record| !record.cpus.is_empty());
-            if !is_placed || is_known || container.resources.cpus.is_some() || cgroup.confined_to(self.online).is_none()
-            {
+            // systemd clears the cpuset of a scope that it was not told about, and leaves its partition.
+            let is_changed = cgroup.confined_to(self.online).is_some() || cgroup.state.partition == Partition::Root;
+            if !is_placed || is_known || container.resources.cpus.is_some() || !is_changed {
                 continue;
             }
             let given = cgroup.record.as_ref().map(|record| record.given.clone()).unwrap_or_default();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use numapod_cgroupv2::{CgroupId, CgroupState, QosClass};
+use numapod_cgroupv2::{CgroupId, CgroupState, QosClass, values};
 use numapod_podspec::{ContainerFacts, PodFacts, PodSize, ResizeState, Rules};
 use numapod_topology::NodeId;
 
@@ -125,7 +125,11 @@ impl Pod {
             is_known && own.all(|container| shows(container, size))
         };
         let mut covered = index.map_or(0..spec.facts.containers.len(), |index| index..index + 1);
-        if spec.runtime_size.as_ref().is_none_or(|size| covered.all(|at| is_shown(size, at))) {
+        // The containers' sizes may be a mix of two that the kubelet admitted. It writes the pod's weight itself.
+        let shares = values::shares(spec.limits.pod.cpu_request_millis);
+        let is_written =
+            index.is_some() || self.cgroup.iter().all(|own| values::weight_matches(shares, own.state.cpu_weight));
+        if spec.runtime_size.as_ref().is_none_or(|size| is_written && covered.all(|at| is_shown(size, at))) {
             return Some(limit);
         }
         let admitted = spec.facts.limits(&spec.facts.admitted);

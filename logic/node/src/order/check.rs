@@ -81,10 +81,13 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
     let has = list.cpusets.seen(index, view);
     let target = list.target.seen(index, View { counting: Counting::FilesOnly, ..view });
     let gained = &has - &before.runs_on;
-    if !gained.is_empty() && is_lifted(list, index) {
+    // With no CPU of its own it also gets those of any partition that ends, which raises no event.
+    let is_set_loose = !before.chosen.is_empty() && has.is_disjoint(&list.cpusets.allowed(index));
+    if (is_set_loose || !gained.is_empty()) && is_lifted(list, index) {
         // Until its limit is known, only its cpuset bounds it.
         let Some(limit) = list.desired.of(index).limit else { return false };
-        outcome.quotas.extend((!limit.covers(has.count())).then_some((index, limit)));
+        let is_needed = limit.quota_us.is_some() && (is_set_loose || !limit.covers(has.count()));
+        outcome.quotas.extend(is_needed.then_some((index, limit)));
     }
     let is_listed = listed(list, index);
     let pinned = &(&is_listed - &before.listed) | &(&is_listed & &gained);
@@ -133,11 +136,10 @@ fn is_lifted(list: &List, index: usize) -> bool {
     cgroup.records(|record| record.quota) && (list.quota(index).quota_us.is_none() || cgroup.unit.is_lifting_quota())
 }
 
-/// Whether a call on its way lifts the quota, and lists a CPU of the parent. With none it would get all the parent's.
+/// Whether a call on its way lifts the quota, and brings CPUs that bound it.
 fn is_bounded_by_call(list: &List, index: usize) -> bool {
-    let unit = &list.tree.cgroup(index).unit;
-    let call = unit.cpus_in_flight().filter(|_| unit.is_lifting_quota()).zip(list.tree.entries[index].parent);
-    call.is_some_and(|(cpus, parent)| !cpus.is_disjoint(&list.cpusets.without_partitions(parent)))
+    let (unit, view) = (&list.tree.cgroup(index).unit, View { has_partitions: false, counting: Counting::FilesOnly });
+    unit.is_lifting_quota() && unit.cpus_in_flight().is_some_and(|it| list.cpusets.is_bounded_by(index, it, view))
 }
 
 /// Whether all who have no place on these CPUs of a pod have left them, for good.

@@ -7,6 +7,7 @@ use numapod_cgroupv2::{File, Setting};
 use super::limits::write_limits;
 use super::list::{List, is_cpuset};
 use super::steps::{Pass, step};
+use crate::cpusets::{Counting, View};
 use crate::desired::Desired;
 use crate::diff::{Change, Diff};
 use crate::effect::Write;
@@ -84,6 +85,14 @@ fn take_steps(list: &mut List, pods: &[&[Change]], pass: Pass) -> bool {
     has_moved
 }
 
+/// A reload could give its parent an older cpuset, with no CPU of its own, just before a call lifts its quota.
+fn awaits_parent(list: &List, index: usize) -> bool {
+    let view = View { has_partitions: false, counting: Counting::Reload };
+    list.quota(index).quota_us.is_none()
+        && !list.cpusets.is_bounded_by(index, &list.cpusets.allowed(index), view)
+        && list.tree.ancestors(index).any(|above| list.is_called(above) || list.needs_call(above))
+}
+
 fn make_calls(list: &mut List) {
     let (tree, desired, diff) = (list.tree, list.desired, list.diff);
     let in_flight = tree.entries.iter().filter(|entry| entry.cgroup.unit.in_flight.is_some()).count();
@@ -98,7 +107,7 @@ fn make_calls(list: &mut List) {
             }
         }
         for index in (0..tree.entries.len()).filter(|&index| is_urgent(index) == urgent) {
-            if has_room(list) && !list.is_called(index) && list.needs_call(index) {
+            if has_room(list) && !list.is_called(index) && list.needs_call(index) && !awaits_parent(list, index) {
                 list.call(index);
             }
         }

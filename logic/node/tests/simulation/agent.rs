@@ -196,9 +196,17 @@ impl World {
         let is_judged =
             |write: &Write| matches!(&write.action, Action::File(setting) if setting.file() != File::Record);
         let is_call = |write: &Write| matches!(write.action, Action::Call(_));
+        let sets_cpus = |write: &Write| match &write.action {
+            Action::File(setting) => setting.file() == File::Cpus,
+            Action::Call(settings) => settings.iter().any(|setting| setting.file() == File::Cpus),
+        };
         let intent = writes.iter().any(|it| is_judged(it) || is_call(it)).then(|| self.snapshot()).flatten();
         for write in writes {
             let then = intent.as_ref().filter(|_| is_call(&write)).map(|intent| self.containers(intent));
+            if let Some(intent) = intent.as_ref().filter(|_| sets_cpus(&write)) {
+                let own = self.containers(intent).remove(&write.cgroup).unwrap_or_default();
+                self.judge.pinned_to.insert(write.cgroup.clone(), own);
+            }
             let intent = intent.as_ref().filter(|_| is_judged(&write));
             let before = intent.map(|intent| (intent, self.overlaps(intent), self.before_write(&write.cgroup)));
             let outcome = self.write(&write, then.unwrap_or_default())?;
@@ -289,6 +297,12 @@ impl World {
         self.host.calls[at].is_orphaned |= self.bug == Some(Bug::ResetsStay);
         self.host.land(at);
         self.judge.has_resets |= call.is_orphaned;
+        // A CPU that goes offline lets all that were pinned to it run on their parent's, with or without a call.
+        let online = &self.host.kernel.online;
+        let is_offline = call
+            .settings
+            .iter()
+            .any(|it| matches!(it, Setting::Cpus(cpus) if !cpus.is_empty() && cpus.is_disjoint(online)));
         if let Some((intent, mut overlaps)) = intent.zip(overlaps) {
             // A container that has yet to leave the node pool has not been given its CPUs.
             let reserved = intent.allocation.as_ref().map(|it| it.reserved.clone()).unwrap_or_default();
@@ -298,13 +312,13 @@ impl World {
             let is_harmless = |(victim, cpu, other): &(CgroupId, CpuId, CgroupId)| {
                 let before = [victim, other].map(|id| was_on(id, *cpu));
                 // No agent can take a call back. It can only wait with pinning to a CPU that it decides on later.
-                let is_decided_later = call
-                    .then
-                    .get(victim)
-                    .is_some_and(|(cpus, own)| !own.contains(*cpu) && *cpus == kernel_before.cgroups[victim].cpus);
-                let was_pinned = |id| call.then.get(id).is_some_and(|(_, own)| !own.is_empty());
+                let is_decided_later = [&call.then, &self.judge.pinned_to]
+                    .iter()
+                    .all(|then| then.get(victim).is_none_or(|own| !own.contains(*cpu)));
+                let was_pinned = |id| call.then.get(id).is_some_and(|own| !own.is_empty());
                 let were_peers = was_pinned(victim) && was_pinned(other);
                 is_on_pool(victim)
+                    || (is_offline && other.pod_uid() == call.cgroup.pod_uid())
                     || before == [true; 2]
                     || is_decided_later
                     || ((before == [false; 2] || call.is_overtaken || were_peers)
@@ -313,9 +327,7 @@ impl World {
             overlaps.extend(self.overlaps(&intent).into_iter().filter(is_harmless));
             self.judge_write(&intent, "a late call", &overlaps)?;
         }
-        // A CPU that goes offline lets all that were pinned to it run on their parent's, with or without a call.
-        let is_offline = |it: &Setting| matches!(it, Setting::Cpus(cpus) if !cpus.is_empty() && cpus.is_disjoint(&self.host.kernel.online));
-        let before = if call.settings.iter().any(is_offline) { before.without_ceilings() } else { before };
+        let before = if is_offline { before.without_ceilings() } else { before };
         self.judge_harm(&call.cgroup, &before, !call.is_orphaned)?;
         if call.is_orphaned {
             self.judge.disturb(&call.cgroup);

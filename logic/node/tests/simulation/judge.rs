@@ -22,6 +22,8 @@ type Placed = (u32, CpuSet, Vec<(CgroupId, CpuSet)>);
 #[derive(Default)]
 pub(crate) struct Judge {
     placed: BTreeMap<Arc<str>, Placed>,
+    /// The exclusive CPUs that were meant for each container when the agent last set its cpuset.
+    pub pinned_to: Containers,
     pub has_foreign_writes: bool,
     /// The pods whose cpuset was cleared by a vandal.
     pub vandalized: BTreeSet<Arc<str>>,
@@ -92,13 +94,14 @@ impl World {
 
     pub(crate) fn containers(&self, intent: &Snapshot) -> Containers {
         let own = |id| pinned(intent).filter(|(other, _)| *other == id).map(|(_, cpus)| cpus).collect();
-        let kernel = &self.host.kernel;
-        kernel.containers().map(|id| (id.clone(), (kernel.cgroups[id].cpus.clone(), own(id)))).collect()
+        self.host.kernel.containers().map(|id| (id.clone(), own(id))).collect()
     }
 
     /// A cpuset was changed, and not by the agent.
     pub(crate) fn disturb(&mut self, id: &CgroupId) {
-        self.judge.disturb(id);
+        let kernel = &self.host.kernel;
+        let pods_below = kernel.cgroups.keys().filter(|other| kernel.parent(other).as_ref() == Some(id));
+        pods_below.chain([id]).for_each(|moved| self.judge.disturb(moved));
         self.overtake_calls(id);
     }
 

@@ -33,8 +33,8 @@ pub(crate) struct Call {
     pub is_overtaken: bool,
 }
 
-/// Each container's `cpuset.cpus`, and the exclusive CPUs that were meant for it, when a call was made.
-pub(crate) type Containers = BTreeMap<CgroupId, (CpuSet, CpuSet)>;
+/// The exclusive CPUs that were meant for each container at one moment.
+pub(crate) type Containers = BTreeMap<CgroupId, CpuSet>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
