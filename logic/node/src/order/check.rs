@@ -39,7 +39,21 @@ struct Before {
 
 /// `None` if the write is not safe.
 pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Option<Outcome> {
-    let (before, was_on_own) = (before(list, index, setting), is_only_on_own(list, index));
+    // A call may have landed since the file was read. What the write then takes away, the answer soon brings back.
+    if let Some(landed) = list.tree.cgroup(index).unit.cpus_in_flight().filter(|_| matches!(setting, Setting::Cpus(_)))
+    {
+        let undo = list.cpusets.set(index, Setting::Cpus(landed.clone()));
+        let before =
+            before(list, index, setting).into_iter().map(|it| Before { chosen: CpuSet::new(), ..it }).collect();
+        let outcome = try_from(list, before, index, setting);
+        list.cpusets.set(index, undo);
+        outcome?;
+    }
+    try_from(list, before(list, index, setting), index, setting)
+}
+
+fn try_from(list: &mut List, before: Vec<Before>, index: usize, setting: &Setting) -> Option<Outcome> {
+    let was_on_own = is_only_on_own(list, index);
     let bounded = Vec::from_iter(list.tree.subtree(index).skip(1).filter(|&below| is_bounded_by_call(list, below)));
     let undo = list.cpusets.set(index, setting.clone());
     let mut outcome = Outcome::default();

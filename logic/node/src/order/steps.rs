@@ -38,7 +38,11 @@ pub(super) fn step(list: &mut List, change: &Change, pass: Pass) -> bool {
         }
         let needs_call = outcome.widens && goes_through_systemd(list, change, &setting);
         let counting = if needs_call { Counting::Reload } else { Counting::CallsInFlight };
-        if pass != Pass::Overdue && !outcome.pins.iter().all(|(of, cpus)| is_clear(list, *of, cpus, counting)) {
+        // A partition that ends leaves its CPUs in the same moment.
+        let undo = (setting == Setting::Partition(false)).then(|| list.cpusets.set(index, setting.clone()));
+        let are_clear = outcome.pins.iter().all(|(of, cpus)| is_clear(list, *of, cpus, counting));
+        undo.into_iter().for_each(|setting| drop(list.cpusets.set(index, setting)));
+        if pass != Pass::Overdue && !are_clear {
             continue;
         }
         return match pass {

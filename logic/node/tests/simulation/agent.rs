@@ -196,17 +196,13 @@ impl World {
         let is_judged =
             |write: &Write| matches!(&write.action, Action::File(setting) if setting.file() != File::Record);
         let is_call = |write: &Write| matches!(write.action, Action::Call(_));
-        let sets_cpus = |write: &Write| match &write.action {
-            Action::File(setting) => setting.file() == File::Cpus,
-            Action::Call(settings) => settings.iter().any(|setting| setting.file() == File::Cpus),
-        };
         let intent = writes.iter().any(|it| is_judged(it) || is_call(it)).then(|| self.snapshot()).flatten();
         for write in writes {
             let then = intent.as_ref().filter(|_| is_call(&write)).map(|intent| self.containers(intent));
-            if let Some(intent) = intent.as_ref().filter(|_| sets_cpus(&write)) {
-                let own = self.containers(intent).remove(&write.cgroup).unwrap_or_default();
-                self.judge.pinned_to.insert(write.cgroup.clone(), own);
+            for (id, own) in then.iter().flatten() {
+                self.judge.pinned_to.entry(id.clone()).and_modify(|cpus| *cpus &= own);
             }
+            intent.iter().for_each(|intent| self.note_pins(intent, &write));
             let intent = intent.as_ref().filter(|_| is_judged(&write));
             let before = intent.map(|intent| (intent, self.overlaps(intent), self.before_write(&write.cgroup)));
             let outcome = self.write(&write, then.unwrap_or_default())?;
@@ -312,9 +308,10 @@ impl World {
             let is_harmless = |(victim, cpu, other): &(CgroupId, CpuId, CgroupId)| {
                 let before = [victim, other].map(|id| was_on(id, *cpu));
                 // No agent can take a call back. It can only wait with pinning to a CPU that it decides on later.
-                let is_decided_later = [&call.then, &self.judge.pinned_to]
-                    .iter()
-                    .all(|then| then.get(victim).is_none_or(|own| !own.contains(*cpu)));
+                // A sibling's call may also be a step on its way off a CPU that the two have shared so far.
+                let lists = |cpus: &Containers| cpus.get(victim).is_some_and(|own| own.contains(*cpu));
+                let is_decided_later =
+                    !lists(&self.judge.pinned_to) && (!lists(&call.then) || victim.pod_uid() == other.pod_uid());
                 let was_pinned = |id| call.then.get(id).is_some_and(|own| !own.is_empty());
                 let were_peers = was_pinned(victim) && was_pinned(other);
                 is_on_pool(victim)

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use numapod_cgroupv2::{CgroupId, File, Partition, Setting};
-use numapod_node::{Finding, FindingKind, Isolation, Mode, Repair, Snapshot};
+use numapod_node::{Action, Finding, FindingKind, Isolation, Mode, Repair, Snapshot, Write};
 use numapod_podspec::{ConditionReason, PlacedCondition, PodState, Role};
 use numapod_topology::{CpuId, CpuSet};
 
@@ -22,7 +22,7 @@ type Placed = (u32, CpuSet, Vec<(CgroupId, CpuSet)>);
 #[derive(Default)]
 pub(crate) struct Judge {
     placed: BTreeMap<Arc<str>, Placed>,
-    /// The exclusive CPUs that were meant for each container when the agent last set its cpuset.
+    /// See [`World::note_pins`].
     pub pinned_to: Containers,
     pub has_foreign_writes: bool,
     /// The pods whose cpuset was cleared by a vandal.
@@ -95,6 +95,22 @@ impl World {
     pub(crate) fn containers(&self, intent: &Snapshot) -> Containers {
         let own = |id| pinned(intent).filter(|(other, _)| *other == id).map(|(_, cpus)| cpus).collect();
         self.host.kernel.containers().map(|id| (id.clone(), own(id))).collect()
+    }
+
+    /// A container is pinned to a CPU when the agent adds that to its cpuset, or leaves it none but its own.
+    pub(crate) fn note_pins(&mut self, intent: &Snapshot, Write { cgroup, action, .. }: &Write) {
+        let settings = match action {
+            Action::File(setting) => std::slice::from_ref(setting),
+            Action::Call(settings) => settings,
+        };
+        let (Some(Setting::Cpus(new)), Some(state)) = (settings.first(), self.host.kernel.cgroups.get(cgroup)) else {
+            return;
+        };
+        let own: CpuSet = pinned(intent).filter(|(id, _)| *id == cgroup).map(|(_, cpus)| cpus).collect();
+        let old = if state.cpus.is_empty() { &self.host.kernel.online } else { &state.cpus };
+        let pins = if new.is_subset(&own) && !old.is_subset(&own) { new.clone() } else { new - old };
+        let pinned_to = self.judge.pinned_to.entry(cgroup.clone()).or_default();
+        *pinned_to = &(&*pinned_to | &pins) & &own;
     }
 
     /// A cpuset was changed, and not by the agent.
