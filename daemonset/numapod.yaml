@@ -58,7 +58,7 @@ spec:
         sidecar.istio.io/inject: "false"
       annotations:
         # The agent reads its configuration once, so a change must replace the pod.
-        checksum/config: e9b2e0eaa5802ca794b5dd1e938e8b042563a589d1077b45e983e7fc79597d56
+        checksum/config: e64bf2282c7bf8222e2a880722c52b9c92a0e1e3d678e5b47f29ed0c57516b75
         linkerd.io/inject: disabled
     spec:
       serviceAccountName: numapod
@@ -190,6 +190,8 @@ data:
       bindMemory: []
       exclude: []
       include: []
+    nodePlacement:
+      enabled: true
     paths:
       cgroupMount: /host/cgroup
       nriSocket: /var/run/nri/nri.sock
@@ -303,6 +305,92 @@ spec:
   policyName: numapod
   validationActions: [Deny]
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodeplacements.numapod.io
+spec:
+  group: numapod.io
+  scope: Cluster
+  names: {kind: NodePlacement, listKind: NodePlacementList, plural: nodeplacements, singular: nodeplacement}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Mode, type: string, jsonPath: .status.mode}
+        - {name: Free, type: integer, jsonPath: .status.counts.freeCpus}
+        - {name: Largest fit, type: integer, jsonPath: .status.counts.largestFitCpus}
+        - {name: Placed, type: integer, jsonPath: .status.counts.placed}
+        - {name: Waiting, type: integer, jsonPath: .status.counts.waiting}
+        - {name: Short, type: integer, jsonPath: .status.counts.short}
+        - {name: Findings, type: integer, jsonPath: .status.counts.findings}
+        - {name: Heartbeat, type: date, jsonPath: .status.heartbeat}
+      schema:
+        openAPIV3Schema:
+          description: Who has which CPUs on the Node of this name. Only that node's numapod agent writes it.
+          type: object
+          properties:
+            status:
+              description: The machine, each pod's claim by UID, and the findings. Read it with `numapod status --node`.
+              type: object
+              # Else managedFields would list every claim again.
+              x-kubernetes-map-type: atomic
+              x-kubernetes-preserve-unknown-fields: true
+              properties:
+                heartbeat:
+                  description: When the agent last wrote, which it does once a minute if nothing changes.
+                  type: string
+                  format: date-time
+                mode:
+                  description: The agent's mode.
+                  type: string
+                counts:
+                  description: Free CPUs, the most on one NUMA node, pods by state, and findings.
+                  type: object
+                  additionalProperties: {type: integer}
+---
+# RBAC cannot say "its own".
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: numapod-node-placement
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [numapod.io]
+        apiVersions: ["*"]
+        resources: [nodeplacements]
+        operations: [CREATE, UPDATE, DELETE]
+  matchConditions:
+    - name: from-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:numapod-system:numapod'
+  validations:
+    - message: a numapod agent may write only the NodePlacement of its own node
+      reason: Forbidden
+      expression: >-
+        (object == null ? oldObject : object).metadata.name in
+        request.userInfo.extra[?'authentication.kubernetes.io/node-name'].orValue([])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: numapod-node-placement
+  labels:
+    app.kubernetes.io/name: numapod
+    app.kubernetes.io/instance: "numapod"
+    app.kubernetes.io/component: agent
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: numapod-node-placement
+  validationActions: [Deny]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -337,6 +425,9 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  - apiGroups: [numapod.io]
+    resources: [nodeplacements]
+    verbs: [get, create, update]
   # For the numapod.io/Placed condition.
   - apiGroups: [""]
     resources: [pods/status]

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::OptionFuture;
 use numapod_config::Config;
 use numapod_node::{Mode, Node, Settings};
 use tokio::sync::{Notify, mpsc, watch};
@@ -19,6 +20,7 @@ use crate::health::{Health, Source};
 use crate::inbox::{CallsInFlight, Inbox};
 use crate::owner::{Outputs, Owner};
 use crate::pod_api::PodApi;
+use crate::publish::Publisher;
 use crate::removal::{DaemonSetName, Removal};
 use crate::sources::{Feed, cluster, kubelet, runtime};
 use crate::{inbox, kernel, publish};
@@ -73,6 +75,9 @@ pub fn run(config: &Config, identity: Identity) -> Result<(), Error> {
         let client = api_client().await.map_err(|error| Error::Client(error.into()))?;
         let listeners = publish::bind(config)?;
         let (agent, sources) = start(config, node_name.into(), client.clone(), node, hardware)?;
+        let new_publisher =
+            || Publisher::new(client.clone(), agent.handle.clone(), config.rules(), agent.node_uid.clone());
+        let mut publisher = config.node_placement.enabled.then(new_publisher);
         let stopped = async {
             match &daemon_set {
                 Some(name) => Removal { client, name, handle: &agent.handle, inbox: &agent.inbox }.run(stop).await,
@@ -83,13 +88,14 @@ pub fn run(config: &Config, identity: Identity) -> Result<(), Error> {
             () = sources => {}
             result = publish::serve(listeners, agent.handle.clone()) => result?,
             () = stopped => {}
+            Some(never) = OptionFuture::from(publisher.as_mut().map(Publisher::run)) => match never {},
         }
         if agent.handle.snapshot().mode == Mode::Release {
             tracing::info!("stopping");
         } else {
             tracing::info!("stopping; placed pods keep their CPUs");
         }
-        agent.finish_systemd_calls().await;
+        tokio::join!(agent.finish_systemd_calls(), OptionFuture::from(publisher.as_mut().map(Publisher::stop)));
         Ok(())
     })
 }
@@ -143,6 +149,7 @@ pub(crate) struct Running {
     pub handle: Handle,
     inbox: Inbox,
     calls_in_flight: CallsInFlight,
+    node_uid: watch::Receiver<Option<String>>,
 }
 
 impl Running {
@@ -177,6 +184,7 @@ pub(crate) fn start(
         health: health.clone(),
         has_hook: Arc::default(),
         calls_in_flight: CallsInFlight::default(),
+        node_uid: watch::Sender::new(None),
     };
     let answers = watch::Sender::new(None);
     let (audits, mut audit_requests) = mpsc::channel(8);
@@ -196,7 +204,12 @@ pub(crate) fn start(
     let owner = Owner::new(node, clock, config.paths.clone(), hardware, feed.clone(), outputs);
     let timers = tokio::runtime::Handle::current();
     std::thread::Builder::new().name("owner".into()).spawn(move || owner.run(messages, &timers))?;
-    let running = Running { handle, inbox: inbox.clone(), calls_in_flight: feed.calls_in_flight.clone() };
+    let running = Running {
+        handle,
+        inbox: inbox.clone(),
+        calls_in_flight: feed.calls_in_flight.clone(),
+        node_uid: feed.node_uid.subscribe(),
+    };
     let sources = async move {
         let forward_audits = async {
             while let Some(reply) = audit_requests.recv().await {

@@ -18,6 +18,6 @@ mod systemd;
 
 pub use daemon::{Error, Identity, run};
 pub use health::Source;
-pub use publish::policy_name;
+pub use publish::{NodeReport, PodDetails, policy_name};
 pub use release::{Release, release};
 pub use removal::{DaemonSetName, NODE_RELEASED};

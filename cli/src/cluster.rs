@@ -15,6 +15,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// As kubectl's.
 const PAGE_SIZE: u32 = 500;
+/// The field selector of the pods that take room on a node.
+pub(crate) const PODS_THAT_COUNT: &str = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed";
 
 /// The flags that choose a cluster; flatten them into a command's arguments.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -30,9 +32,18 @@ pub(crate) struct ClusterArgs {
 impl ClusterArgs {
     /// Sends nothing yet. Needs a Tokio runtime, such as [`block_on`]'s.
     pub(crate) async fn connect(&self) -> Result<Cluster> {
+        self.connect_retrying(true).await
+    }
+
+    /// For a caller that must know whether a request that failed may have taken effect.
+    pub(crate) async fn connect_without_retries(&self) -> Result<Cluster> {
+        self.connect_retrying(false).await
+    }
+
+    async fn connect_retrying(&self, retries: bool) -> Result<Cluster> {
         let source = self.kubeconfig.as_ref().map_or("kubeconfig".to_owned(), |path| path.display().to_string());
         let mut config = self.config().await.map_err(first_line).context(source.clone())?;
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        (config.connect_timeout, config.default_retry) = (Some(CONNECT_TIMEOUT), retries);
         let url = config.cluster_url.to_string();
         let client = Client::try_from(config).map_err(first_line).context(source)?;
         Ok(Cluster { client, url })
@@ -64,10 +75,14 @@ pub(crate) struct Cluster {
     url: String,
 }
 
-/// The API server's own refusal, which `anyhow::Error::downcast_ref` finds.
+/// The HTTP status, if the API server refused a request of [`Cluster`].
+pub(crate) fn refusal_code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Refusal>().map(|refusal| refusal.code)
+}
+
 #[derive(Debug)]
-pub(crate) struct Refusal {
-    pub code: u16,
+struct Refusal {
+    code: u16,
     message: String,
 }
 
@@ -104,7 +119,8 @@ impl Cluster {
         K: kube::Resource<DynamicType = ()> + From<Wire>,
         Wire: DeserializeOwned,
     {
-        let listed = list::for_each(&self.client, namespace, params.limit(PAGE_SIZE), REQUEST_TIMEOUT, visit).await;
+        let params = ListParams { limit: params.limit.or(Some(PAGE_SIZE)), ..params };
+        let listed = list::for_each(&self.client, namespace, params, REQUEST_TIMEOUT, visit).await;
         listed.map_err(|error| self.failure(&format!("list {}", K::plural(&())), error))
     }
 

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use numapod_controller::{Controller, Options, PrometheusOptions};
-use numapod_service::{http, shutdown};
-use tokio::net::TcpListener;
+use numapod_service::shutdown;
 
 use crate::cluster::{ClusterArgs, block_on};
+use crate::listen;
 use crate::logging::Logging;
 use crate::verdict::Verdict;
 
@@ -66,10 +66,7 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
     block_on(async {
         let controller = Controller::new(options)?;
         let client = args.cluster.connect().await?.client;
-        let address = args.metrics_address;
-        let listener = http::bind(address)
-            .and_then(TcpListener::from_std)
-            .with_context(|| format!("cannot listen on {address}"))?;
+        let listener = listen::on(args.metrics_address)?;
         let shutdown = shutdown::requested()?;
         args.logging.start();
         controller.run(client, listener, shutdown).await;

@@ -12,15 +12,22 @@ mod completions;
 mod controller;
 mod core_grid;
 mod core_map;
+mod core_strip;
 mod doctor;
 mod explain;
 mod findings;
+mod fleet;
 mod input;
+mod listen;
 mod logging;
+mod nodes;
 mod object_name;
 mod output;
 mod plan;
+mod preview;
 mod release;
+mod scheduler;
+mod selection;
 mod status;
 mod topology;
 mod uninstall_hook;
@@ -50,7 +57,9 @@ struct Cli {
 enum Command {
     /// Run the node daemon
     Agent(agent::Args),
-    /// Show this node's core map, its capacity, and anything wrong
+    /// List a cluster's nodes with their cores, trouble first
+    Nodes(nodes::Args),
+    /// Show a node's core map, its capacity, and anything wrong
     Status(status::Args),
     /// Compare this node's cgroups with what they should hold
     Audit(audit::Args),
@@ -64,10 +73,14 @@ enum Command {
     Topology(topology::Args),
     /// Show where the agent would place the pods of some manifests
     Plan(plan::Args),
+    /// Show what mode enforce would change on the nodes that are in mode audit
+    Preview(preview::Args),
     /// Report a cluster's capacity, pending resizes and who could be preempted
     Capacity(capacity::Args),
     /// Resize pods in place from their load, as their PodResizePolicy says
     Controller(controller::Args),
+    /// Tell a kube-scheduler which nodes have cores for a pod, as its extender
+    Scheduler(scheduler::Args),
     /// Print a shell's completion script
     Completions(completions::Args),
     /// Delete the agents' DaemonSet and wait until their nodes are released; `helm uninstall` runs this
@@ -78,6 +91,7 @@ enum Command {
 fn run(command: Command) -> Result<Verdict> {
     match command {
         Command::Agent(args) => agent::run(args),
+        Command::Nodes(args) => nodes::run(args),
         Command::Status(args) => status::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Explain(args) => explain::run(args),
@@ -85,8 +99,10 @@ fn run(command: Command) -> Result<Verdict> {
         Command::Release(args) => release::run(args),
         Command::Topology(args) => topology::run(args),
         Command::Plan(args) => plan::run(args),
+        Command::Preview(args) => preview::run(args),
         Command::Capacity(args) => capacity::run(args),
         Command::Controller(args) => controller::run(args),
+        Command::Scheduler(args) => scheduler::run(args),
         Command::Completions(args) => completions::run(args, Cli::command()),
         Command::UninstallHook(args) => uninstall_hook::run(args),
     }

@@ -20,6 +20,9 @@ repair: placed
 reclaim: true
 isolation: cpuset
 metricsAddress: "[::]:9847"
+# Each agent publishes its node, for the scheduler and for the commands that need only a kubeconfig.
+nodePlacement:
+  enabled: true
 
 # Where the node keeps these. For a socket, its folder is mounted.
 host:
@@ -61,7 +64,7 @@ seLinuxOptions:
   type: spc_t
 
 createNamespace: false
-# Turn this off if you apply files/crd.yaml yourself.
+# Turn this off if you apply the two definitions in files/ yourself.
 crds:
   install: true
 admissionPolicy:
@@ -89,6 +92,32 @@ controller:
       memory: 64Mi
     limits:
       memory: 256Mi
+
+scheduler:
+  enabled: false
+  # New pods of these namespaces go to it without naming it. That needs MutatingAdmissionPolicy.
+  namespaces: []
+  replicas: 2
+  # An empty tag means the cluster's version.
+  kubeScheduler:
+    image:
+      repository: registry.k8s.io/kube-scheduler
+      tag: ""
+    extraArgs: []
+    resources:
+      requests:
+        cpu: 100m
+        memory: 128Mi
+  nodeSelector:
+    kubernetes.io/os: linux
+  tolerations: []
+  priorityClassName: ""
+  resources:
+    requests:
+      cpu: 20m
+      memory: 64Mi
+    limits:
+      memory: 512Mi
 
 podMonitor:
   enabled: false

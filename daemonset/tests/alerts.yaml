@@ -209,3 +209,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: db, policy: api}
             exp_annotations: {summary: The policy db/api has stopped resizing a pod until a person resumes it.}
+
+  - name: a required pod with no node fires, whichever replica leads
+    interval: 1m
+    input_series:
+      - {series: 'numapod_scheduler_unschedulable_pods{pod="a"}', values: 1x20}
+      - {series: 'numapod_scheduler_unschedulable_pods{pod="b"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: NumapodPodsUnschedulable, eval_time: 14m}
+      - alertname: NumapodPodsUnschedulable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: A required pod has found no node for 15 minutes.}

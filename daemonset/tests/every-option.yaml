@@ -22,6 +22,7 @@ controller:
   prometheusTokenSecret: prometheus-token
   prometheusCaConfigMap: prometheus-ca
   extraArgs: [--interval=30s]
+scheduler: {enabled: true, kubeScheduler: {extraArgs: [--v=2]}}
 podMonitor: {enabled: true, labels: {release: prometheus}}
 prometheusRule: {enabled: true, labels: {release: prometheus}}
 dashboard: {enabled: true}

@@ -9,8 +9,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(Path::new(&env::var("OUT_DIR")?).join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
     tonic_prost_build::configure()
         .btree_map(".")
-        // The command line prints these messages as its `-o json`.
-        .message_attribute(".", r#"#[derive(serde::Serialize)] #[serde(rename_all = "camelCase")]"#)
+        // The command line prints these messages as its `-o json`, and a NodePlacement carries them.
+        .message_attribute(
+            ".",
+            r#"#[derive(serde::Serialize, serde::Deserialize)] #[serde(rename_all = "camelCase", default)]"#,
+        )
         .compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! What `helm install` gives: an agent with few rights, on which the examples do what they say.
 
 use anyhow::{Context, Result, bail, ensure};
-use numapod_tests::lab::{AGENT_NAMESPACE, BUSYBOX, Pod, repository, scenario};
+use numapod_tests::lab::{AGENT_NAMESPACE, BUSYBOX, NODE, Pod, eventually, repository, scenario};
 use serde_json::{Value, json};
 
 use crate::cast::{PLACED, enforce, single};
@@ -20,7 +20,7 @@ fn the_agent_has_no_capability() -> Result<()> {
 }
 
 #[test]
-fn the_agent_may_change_only_its_condition_on_its_own_node() -> Result<()> {
+fn the_agent_may_change_only_its_condition_and_its_node_placement_on_its_own_node() -> Result<()> {
     scenario(|lab| {
         lab.arrange(&enforce(), &[])?;
         let agent = lab.agent_pod()?;
@@ -39,6 +39,15 @@ fn the_agent_may_change_only_its_condition_on_its_own_node() -> Result<()> {
         ensure_refused(patch(AGENT_NAMESPACE, agent.name(), &condition("Ready")))?;
         ensure_refused(patch(AGENT_NAMESPACE, agent.name(), &json!({"status": {"message": "changed"}})))?;
         ensure_refused(patch(AGENT_NAMESPACE, agent.name(), &json!({"metadata": {"labels": {"changed": "yes"}}})))?;
+
+        let mut placement = eventually("it has published", || lab.get(&["nodeplacement", NODE]))?;
+        let write = |verb: &str, object: &Value| {
+            let args = [verb, "--token", token.trim(), "--dry-run=server", "--validate=false", "-f", "-"];
+            lab.kubectl_with_input(&args, &object.to_string())
+        };
+        eventually("it may write its own", || write("replace", &lab.get(&["nodeplacement", NODE])?))?;
+        placement["metadata"] = json!({"name": "node2"});
+        ensure_refused(write("create", &placement))?;
 
         lab.create(&[single("elsewhere", "1").with("nodeName", json!("node2"))])?;
         let outcome = patch("default", "elsewhere", &condition(PLACED));

@@ -196,7 +196,7 @@ fn one_spike_changes_nothing(lab: &Lab, prometheus: &Prometheus) -> Result<()> {
 
 /// Compares the report with the scheduler's view of this test's pods, and with the agent's metrics.
 fn capacity_matches(lab: &Lab) -> Result<()> {
-    let (_, report) = lab.capacity()?;
+    let (_, report) = lab.ask(&["capacity"], "")?;
     let millis = |quantity: &Value| {
         let text = quantity.as_str().unwrap_or("0");
         text.strip_suffix('m').map_or_else(|| text.parse::<u64>().map(|cores| cores * 1000), str::parse)

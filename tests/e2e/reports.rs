@@ -44,7 +44,7 @@ fn a_pod_that_lost_its_cpus_is_named_until_its_owner_accepts_that() -> Result<()
         let ensure_reports = |exit: u8| {
             ensure_exit(lab, "status", exit)?;
             ensure_exit(lab, "audit", 0)?;
-            let (status, report) = lab.capacity()?;
+            let (status, report) = lab.ask(&["capacity"], "")?;
             ensure!(status == Some(exit.into()), "capacity exits {status:?}, not {exit}: {report}");
             Ok(())
         };

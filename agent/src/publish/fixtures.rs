@@ -49,6 +49,7 @@ pub(super) fn starting_snapshot() -> Snapshot {
         released: false,
         cgroups_released: false,
         counters: Counters::default(),
+        preview: Vec::new(),
     }
 }
 
@@ -97,6 +98,8 @@ fn allocation() -> Allocation {
         hugepages: [(HUGEPAGE, MemoryUsage { capacity_bytes: 512 * HUGEPAGE, planned_bytes: 0 })].into(),
     };
     Allocation {
+        is_in_force: true,
+        claims: Default::default(),
         reserved: cpus("0"),
         node_pool: cpus(NODE_POOL),
         node_pool_requested_millis: 500,

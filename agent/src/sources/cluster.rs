@@ -143,10 +143,12 @@ impl Watches {
         match change {
             watcher::Event::InitApply(node) | watcher::Event::Apply(node) => {
                 self.is_node_found = true;
+                feed.node_uid.send_replace(node.uid());
                 let resources = read_node(&node).map_err(|error| format!("cannot read Node {name}: {error}"))?;
                 feed.send(Event::NodeResources(resources)).await;
             }
             watcher::Event::InitDone if !self.is_node_found => return Err(format!("there is no Node named {name:?}")),
+            watcher::Event::Delete(_) => drop(feed.node_uid.send_replace(None)),
             _ => {}
         }
         Ok(())

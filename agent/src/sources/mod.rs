@@ -11,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use tokio::sync::watch;
 
 use crate::health::Health;
 use crate::inbox::{CallsInFlight, Inbox, Message};
@@ -25,6 +26,8 @@ pub(crate) struct Feed {
     /// Set once a hook is in the inbox, so that the owner breaks off a long list of writes.
     pub has_hook: Arc<AtomicBool>,
     pub calls_in_flight: CallsInFlight,
+    /// `None` while there is no Node.
+    pub node_uid: watch::Sender<Option<String>>,
 }
 
 impl Feed {
@@ -34,7 +37,7 @@ impl Feed {
 }
 
 /// Waits longer after each of `failures` in a row. The jitter keeps a cluster's agents from returning all at once.
-async fn back_off(failures: u32, longest: Duration) {
+pub(crate) async fn back_off(failures: u32, longest: Duration) {
     // The jitter adds up to as much again.
     let waits = ExponentialBuilder::new().with_min_delay(FIRST_RETRY / 2).with_max_delay(longest / 2).with_jitter();
     let wait = waits.without_max_times().build().nth(failures.min(16) as usize);

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use nix::time::ClockId;
 use numapod_benches::samples::Samples;
+use numapod_tests::api_server::{Request, Verb};
 use numapod_tests::scripted::Node;
 
 use crate::bare_loop;
@@ -49,6 +50,10 @@ fn scrape(node: &Node) -> Result<()> {
     node.agent().metrics()?.sum("numapod_container_cpu_usage_seconds_total", &[]).map(drop)
 }
 
+fn placement_kib(node: &Node) -> f64 {
+    node.api.list("nodeplacements").iter().map(|object| object.to_string().len() as f64 / 1024.0).sum()
+}
+
 pub(crate) fn bench() -> Result<()> {
     let (small, large) = (&node_with((0..250).map(mix))?, &node_with((0..2500).map(mix))?);
     println!("\n| Pods of 3 containers | 250 | 2,500 | Ratio (target 12) | Target at 250 |\n|---|---|---|---|---|");
@@ -63,14 +68,26 @@ pub(crate) fn bench() -> Result<()> {
     }
 
     let seconds = || both(&|node| Ok(cpu_time(node)?.as_secs_f64()));
-    let (before, started) = (seconds()?, Instant::now());
+    let is_write = |request: &&Request| request.is(Verb::Update, "nodeplacements");
+    let writes = || both(&|node| Ok(node.api.requests().iter().filter(is_write).count() as f64));
+    let (before, written, started) = (seconds()?, writes()?, Instant::now());
     std::thread::sleep(IDLE);
     let (after, elapsed) = (seconds()?, started.elapsed().as_secs_f64());
     row("Idle CPU, of one core", "%", "0.15", [0, 1].map(|node| (after[node] - before[node]) / elapsed * 100.0));
+    let all = writes()?;
+    row("NodePlacement writes, idle", "a minute", "1", [0, 1].map(|node| (all[node] - written[node]) / elapsed * 60.0));
+    row("NodePlacement size", "KiB", "64", both(&|node| Ok(placement_kib(node)))?);
 
     let memory = |field| both(&|node| Ok(f64::from(node.agent().memory_kib(field)?) / 1024.0));
     row("Resident", "MiB", "20", memory(|status| status.vmrss)?);
     row("Peak resident", "MiB", "20", memory(|status| status.vmhwm)?);
     row("Resident, less mapped files", "MiB", "", memory(|status| status.rssanon)?);
+
+    let mut pinned = node_with([Kind::Pinned; 250].into_iter())?;
+    pinned.until("all are published", |node| {
+        ensure!(node.api.list("nodeplacements").iter().any(|it| it["status"]["counts"]["placed"] == 250));
+        Ok(())
+    });
+    println!("\nWith all 250 pods placed, the NodePlacement has {:.1} KiB.", placement_kib(&pinned));
     Ok(())
 }

@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Formatter};
 
 use numapod_capacity::{
-    Outcome, Preemption, Priorities, Progress, Report, ResizeReport, Sums, Victim, amount, amounts,
+    Outcome, Placement, Preemption, Priorities, Progress, Report, ResizeReport, Sums, Victim, amount, amounts,
 };
 use numapod_podspec::{PendingReason, Resource, Resources};
 
 use crate::output::{HEADING, Table, counted, or_dash, printable};
 
 pub(super) fn write_report(f: &mut Formatter<'_>, report: &Report<'_>) -> fmt::Result {
-    let mut nodes =
-        Table::new(["NODE", "CPU", "APPLIED", "PENDING", "COMMITTED", "MEMORY", "APPLIED", "PENDING", "COMMITTED"]);
-    for (name, sums) in report.nodes.iter().map(|node| (node.name, &node.sums)).chain([("TOTAL", &report.total)]) {
+    let knows_numa = report.nodes.iter().any(|node| node.largest_fit_cpus.is_some());
+    let columns = ["NODE", "CPU", "APPLIED", "PENDING", "COMMITTED", "MEMORY", "APPLIED", "PENDING", "COMMITTED"];
+    let mut nodes = Table::new(columns.into_iter().chain(knows_numa.then_some("LARGEST FIT")));
+    let rows = report.nodes.iter().map(|node| (node.name, &node.sums, node.largest_fit_cpus));
+    for (name, sums, largest_fit) in rows.chain([("TOTAL", &report.total, None)]) {
         let cells = Resource::ALL.into_iter().flat_map(|resource| sum_cells(sums, resource));
-        nodes.row([name.to_owned()].into_iter().chain(cells));
+        let largest_fit = knows_numa.then(|| largest_fit.map_or("-".into(), |cpus| cpus.to_string()));
+        nodes.row([name.to_owned()].into_iter().chain(cells).chain(largest_fit));
     }
     write!(f, "{nodes}")?;
 
@@ -72,6 +75,11 @@ fn write_resize(f: &mut Formatter<'_>, resize: &ResizeReport<'_>) -> fmt::Result
     line("requests", &change(resize.applied, resize.desired))?;
     line("shortfall", &amounts(resize.shortfall))?;
     line("kubelet", resize.message)?;
+    match resize.placement {
+        Some(Placement::Short(reason)) => line("placement", &format!("would be short: {reason}"))?,
+        Some(Placement::Never(reason)) => line("placement", &format!("never possible: {reason}"))?,
+        Some(Placement::Fits) | None => {}
+    }
     line("next step", &resize.next_step)?;
     let Some(Preemption { outcome, victims }) = &resize.preemption else { return Ok(()) };
     line("preemption", explain(*outcome))?;
@@ -86,6 +94,7 @@ fn explain(outcome: Outcome) -> &'static str {
         Outcome::NodeOptedOut => "cannot help: the node sets disableResizePreemption",
         Outcome::NoLowerPriority => "cannot help: no pod that could be evicted from the node has a lower priority",
         Outcome::NotEnough => "cannot help: evicting every lower-priority pod on the node would not free enough",
+        Outcome::NeverPlaced => "cannot help: the pod would be short even with the node to itself",
     }
 }
 

@@ -1,31 +1,36 @@
-//! `numapod explain`: why a pod is where it is. Its node's agent knows in full; the API server knows its spec and
-//! condition.
+//! `numapod explain`: why a pod is where it is. Its node's agent knows in full, and publishes that. Failing both, the
+//! pod's spec and condition tell the outcome.
 
+mod from_agent;
 mod from_spec;
+mod lines;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
 use numapod_api::v1;
-use numapod_node::Mode;
+use numapod_fleet::{Arrival, Malformed, Reader, Status};
+use numapod_podspec::{PodFacts, Rules};
 use serde::Serialize;
 
+use self::from_spec::NodeAnswer;
 use crate::agent_client::{self, Socket, answer};
-use crate::answers::{self, Pod, Resize};
-use crate::cluster::{ClusterArgs, block_on};
-use crate::findings::{self, Finding};
-use crate::output::{self, HEADING, Output, Table, or_dash, printable};
+use crate::cluster::{Cluster, ClusterArgs, block_on};
+use crate::fleet::{self, Published};
+use crate::input;
+use crate::output::{self, Output};
+use crate::selection::Filters;
 use crate::verdict::Verdict;
-use crate::word::Word;
-use crate::{input, object_name};
-use from_spec::State;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
-    /// The pod to explain
-    #[arg(value_name = "NAMESPACE/POD", value_parser = parse_pod)]
-    pod: v1::ExplainRequest,
+    #[command(flatten)]
+    filters: Filters,
     /// The agent's configuration, by which to judge the spec when no agent answers [default: the defaults]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -37,120 +42,132 @@ pub(crate) struct Args {
     output: Output,
 }
 
-fn parse_pod(text: &str) -> Result<v1::ExplainRequest, &'static str> {
-    let (namespace, name) =
-        object_name::split(text).ok_or("expected a namespace and a pod's name, such as default/db")?;
-    Ok(v1::ExplainRequest { namespace, name })
-}
-
 #[derive(Serialize)]
 #[serde(tag = "source", rename_all = "lowercase")]
 enum Explanation {
-    Agent(v1::Explanation),
+    Agent(from_agent::Explanation),
+    #[serde(rename = "cluster")]
+    Published(from_agent::Explanation),
     Cluster(from_spec::Explanation),
 }
 
-struct FromAgent<'a> {
-    pod: Pod,
-    mode: Word<Mode>,
-    details: &'a [String],
-    findings: Vec<Finding>,
-    unjudged: &'a [String],
+/// A pod that was named has its explanation alone.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Answer {
+    One(Box<Explanation>),
+    Many { items: Vec<Explanation> },
+}
+
+impl Answer {
+    fn items(&self) -> &[Explanation] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::Many { items } => items,
+        }
+    }
 }
 
 pub(crate) fn run(args: Args) -> Result<Verdict> {
-    let explanation = block_on(find(&args))?;
-    let is_finding = match &explanation {
-        Explanation::Agent(v1::Explanation { pod, details, findings, mode, unjudged }) => {
-            let pod = pod.as_ref().context("the agent's answer has no pod")?.try_into()?;
-            let answer =
-                FromAgent { pod, mode: answers::mode(mode), details, findings: findings::read(findings), unjudged };
-            args.output.print(&explanation, || &answer)?;
-            !answer.findings.is_empty() || !unjudged.is_empty() || answer.pod.is_at_fault(&answer.mode)
-        }
-        Explanation::Cluster(answer) => {
-            args.output.print(&explanation, || answer)?;
-            answer.pod.lost_cpus || matches!(answer.pod.state, State::OnNode(state) if answers::is_owed_cpus(state))
-        }
-    };
-    Ok(Verdict::finding_if(is_finding))
+    ensure!(args.filters.names_any(), "name a pod or a workload, such as default/db or deploy/api, or give -l");
+    let answer = block_on(find(&args))?;
+    args.output.print(&answer, || Vec::from_iter(answer.items().iter().map(ToString::to_string)).join("\n"))?;
+    Ok(Verdict::finding_if(answer.items().iter().any(|item| match item {
+        Explanation::Agent(it) | Explanation::Published(it) => it.is_finding(),
+        Explanation::Cluster(it) => it.is_finding(),
+    })))
 }
 
-async fn find(args: &Args) -> Result<Explanation> {
+async fn find(args: &Args) -> Result<Answer> {
     let rules = args.config.as_deref().map(input::load_config).transpose()?.unwrap_or_default().rules();
-    let from_cluster = async { from_spec::fetch(&args.cluster, &args.pod, &rules).await.map(Explanation::Cluster) };
-    if args.cluster.kubeconfig.is_some() || args.cluster.context.is_some() {
+    let from_cluster = async { from_cluster(&args.cluster.connect().await?, &args.filters, &rules).await };
+    let names_cluster = args.cluster.kubeconfig.is_some() || args.cluster.context.is_some();
+    let Some((namespace, name)) = args.filters.named_pod().filter(|_| !names_cluster) else {
         return from_cluster.await;
-    }
-    let from_agent = async { answer(agent_client::connect(&args.socket.path).await?.explain(args.pod.clone()).await) };
+    };
+    let request = v1::ExplainRequest { namespace, name };
+    let from_agent = async { answer(agent_client::connect(&args.socket.path).await?.explain(request).await) };
     let agent_error = match from_agent.await {
-        Ok(explanation) => return Ok(Explanation::Agent(explanation)),
+        Ok(message) => {
+            return Ok(Answer::One(Explanation::Agent(from_agent::Explanation::of_message(message)?).into()));
+        }
         Err(error) => error,
     };
-    let explanation = from_cluster.await.map_err(|error| anyhow!("{agent_error}; and from the cluster: {error:#}"))?;
     // Away from a node, having no agent is the usual case and needs no remark.
+    let answer = from_cluster.await.map_err(|error| anyhow!("{agent_error}; and from the cluster: {error:#}"))?;
     if args.socket.path.exists() {
         output::note(agent_error);
     }
-    Ok(explanation)
+    Ok(answer)
 }
 
-impl fmt::Display for FromAgent<'_> {
+async fn from_cluster(cluster: &Cluster, filters: &Filters, rules: &Rules) -> Result<Answer> {
+    let (pods, is_named) = filters.pods(cluster).await?;
+    let node_of = |pod: &Pod| pod.spec.as_ref().and_then(|spec| spec.node_name.clone()).unwrap_or_default();
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    for (index, pod) in pods.iter().enumerate() {
+        let title = || format!("pod {}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
+        by_node.entry(node_of(pod)).or_default().push((index, PodFacts::read(pod).with_context(title)?));
+    }
+    let mut items = BTreeMap::new();
+    for (node, facts) in by_node {
+        let from_spec = |(index, facts): &(usize, PodFacts)| from_spec::explain(&pods[*index], facts, rules);
+        let explained = if node.is_empty() {
+            unscheduled(cluster, facts.iter().map(|it| (&it.1, from_spec(it))).collect()).await
+        } else {
+            let published = fleet::get(cluster, &node).await;
+            Vec::from_iter(facts.iter().map(|it| scheduled(&node, published.as_ref(), &it.1, from_spec(it))))
+        };
+        items.extend(facts.iter().map(|(index, _)| *index).zip(explained));
+    }
+    let mut items = Vec::from_iter(items.into_values());
+    Ok(items.pop_if(|_| is_named).map_or(Answer::Many { items }, |one| Answer::One(one.into())))
+}
+
+fn scheduled(
+    node: &str,
+    published: Result<&Published, &anyhow::Error>,
+    pod: &PodFacts,
+    mut by_spec: from_spec::Explanation,
+) -> Explanation {
+    match published {
+        _ if pod.finished => {}
+        Ok(Published { doubt: Some(doubt), .. }) => by_spec.unjudged.push(format!("node {node}, as {doubt}")),
+        Ok(published) => match from_agent::Explanation::of_published(published, &pod.namespace, &pod.name) {
+            Some(explanation) => return Explanation::Published(explanation),
+            None => by_spec.lack = Some(format!("node {node} does not list the pod yet")),
+        },
+        Err(error) => match error.downcast_ref::<Malformed>() {
+            Some(malformed) => by_spec.unjudged.push(format!("node {node}, as {malformed}")),
+            None => by_spec.lack = Some(format!("{error:#}")),
+        },
+    }
+    Explanation::Cluster(by_spec)
+}
+
+/// Asks every node's planner about each pod that wants exclusive CPUs.
+async fn unscheduled(cluster: &Cluster, mut pods: Vec<(&PodFacts, from_spec::Explanation)>) -> Vec<Explanation> {
+    let arrivals = pods.iter_mut().filter(|(pod, _)| !pod.finished).map(|(pod, it)| (Arrival::new(pod), it));
+    let mut arrivals = Vec::from_iter(arrivals.filter(|(arrival, _)| arrival.wants_cpus() || arrival.is_required()));
+    let (mut reader, is_needed) = (Reader::default(), !arrivals.is_empty());
+    let ask = |name: &str, status: Result<Status, Malformed>| {
+        let node = status.and_then(|status| reader.node(status, |_| false));
+        for (arrival, explanation) in &mut arrivals {
+            let refusal = arrival.why_refused(Some(node.as_ref()), Timestamp::now());
+            explanation.nodes.push(NodeAnswer { name: name.into(), refusal });
+        }
+    };
+    if is_needed && let Err(error) = fleet::for_each(cluster, ask).await {
+        arrivals.iter_mut().for_each(|(_, explanation)| explanation.lack = Some(format!("{error:#}")));
+    }
+    pods.into_iter().map(|(_, explanation)| Explanation::Cluster(explanation)).collect()
+}
+
+impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pod, mode, details, findings, unjudged } = self;
-        write_headline(f, &pod.name, &pod.state, &pod.reason)?;
-        if !pod.cpus.is_empty() {
-            let memory = if pod.bound_mems.is_empty() {
-                format!("planned on NUMA node {}", or_dash(&pod.mems))
-            } else {
-                format!("bound to NUMA node {}", pod.bound_mems)
-            };
-            writeln!(f, "It holds CPUs {}, with its memory {memory}.", pod.cpus)?;
-            if !pod.applied {
-                let cause = if mode.is(Mode::Audit) { "it is only a plan" } else { "a write is outstanding or fails" };
-                writeln!(f, "The kernel does not show this: {cause}.")?;
-            }
+        match self {
+            Self::Agent(it) | Self::Published(it) => it.fmt(f),
+            Self::Cluster(it) => it.fmt(f),
         }
-        if pod.lost_cpus {
-            writeln!(f, "It has lost its exclusive CPUs.")?;
-        }
-        write_resize(f, pod.pending_resize.as_ref())?;
-        let mut containers = Table::new(["CONTAINER", "ROLE", "CPUS"]);
-        for container in &pod.containers {
-            containers.row([&container.name, &container.role, &container.cpus]);
-        }
-        write!(f, "\n{containers}")?;
-        write_details(f, details)?;
-        unjudged.iter().try_for_each(|what| writeln!(f, "\ncannot judge {}", printable(what)))?;
-        if findings.is_empty() { Ok(()) } else { write!(f, "\n{}", findings::table(findings)) }
     }
-}
-
-impl fmt::Display for from_spec::Explanation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { pod, details } = self;
-        write_headline(f, &format!("{}/{}", pod.namespace, pod.name), pod.state.as_str(), &pod.reason)?;
-        write_resize(f, pod.pending_resize.clone().map(Resize).as_ref())?;
-        write_details(f, details)?;
-        write!(f, "\nThis is from the pod's spec and condition.")?;
-        if !pod.node.is_empty() {
-            write!(f, " The agent on node {} can tell more.", printable(&pod.node))?;
-        }
-        writeln!(f)
-    }
-}
-
-fn write_headline(f: &mut fmt::Formatter<'_>, pod: &str, state: impl fmt::Display, reason: &str) -> fmt::Result {
-    writeln!(f, "{HEADING}{}{HEADING:#}: {}", printable(format_args!("{pod} is {state}")), printable(reason))
-}
-
-fn write_resize(f: &mut fmt::Formatter<'_>, resize: Option<&Resize>) -> fmt::Result {
-    resize.map_or(Ok(()), |resize| writeln!(f, "A resize is {}", printable(resize)))
-}
-
-fn write_details(f: &mut fmt::Formatter<'_>, details: &[String]) -> fmt::Result {
-    if !details.is_empty() {
-        writeln!(f)?;
-    }
-    details.iter().try_for_each(|line| writeln!(f, "- {}", printable(line)))
 }

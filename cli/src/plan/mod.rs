@@ -1,24 +1,33 @@
-//! `numapod plan`: what the agent would do with some manifests on a machine.
+//! `numapod plan`: what the agent would do with some manifests on a machine, on several, or in the cluster.
 //!
-//! Files become the steps of a [`Script`], and those run through `admission` and
-//! the agent's own allocator (`simulation`). All input is read and checked before the first step runs.
+//! Files become the steps of a [`Script`]. `simulation` runs those through the scheduler's choice of a node (`choose`)
+//! and the agent's own allocator. All input is read and checked before the first step runs.
 
-mod admission;
+mod choose;
+mod live;
+mod node_count;
+mod result;
 mod simulation;
+mod site;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use numapod_config::Config;
-use numapod_manifest::Script;
-use numapod_podspec::PodState;
+use numapod_fleet::unjudged_constraints;
+use numapod_manifest::{Action, Script};
 use numapod_topology::{CpuSet, Machine};
 
-use self::simulation::{Outcome, Plan, simulate};
-use crate::core_map::{CoreMap, MapPod};
+use self::node_count::NodeCount;
+use self::result::Plan;
+use self::simulation::Simulation;
+use self::site::Site;
+use crate::cluster::{ClusterArgs, block_on};
 use crate::input::{self, load_config};
-use crate::output::{self, Output, Table, or_dash};
+use crate::object_name;
+use crate::output::{self, Output};
 use crate::topology::MachineArgs;
 use crate::verdict::Verdict;
 
@@ -26,6 +35,17 @@ use crate::verdict::Verdict;
 pub(crate) struct Args {
     #[command(flatten)]
     machine: MachineArgs,
+    /// Plan on this many machines of that type, or with auto on the fewest that hold the pods
+    #[arg(long, value_name = "N|auto")]
+    nodes: Option<NodeCount>,
+    /// Plan on the cluster as it is now. A pod that exists there is resized
+    #[arg(long, conflicts_with_all = ["topology", "synthetic", "nodes", "reserved_cpus", "config"])]
+    cluster: bool,
+    #[command(flatten)]
+    connection: ClusterArgs,
+    /// The namespace of the objects that name none [default: the context's with --cluster, or else default]
+    #[arg(short, long, value_name = "NAME", value_parser = object_name::name)]
+    namespace: Option<String>,
     /// CPUs that are never exclusive, such as 0-1,16 [default: the configuration's, or else one CPU]
     #[arg(long, value_name = "LIST")]
     reserved_cpus: Option<String>,
@@ -40,19 +60,32 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<Verdict> {
+    let names_cluster = args.connection.kubeconfig.is_some() || args.connection.context.is_some();
+    ensure!(args.cluster || !names_cluster, "--kubeconfig and --context need --cluster");
+    let plan = if args.cluster { block_on(in_cluster(&args))? } else { offline(&args)? };
+    args.output.print(&plan, || &plan)?;
+    Ok(Verdict::finding_if(plan.has_finding()))
+}
+
+fn offline(args: &Args) -> Result<Plan> {
     let machine = Arc::new(args.machine.load()?.machine);
     let config = args.config.as_deref().map(load_config).transpose()?.unwrap_or_default();
-    let reserved = reserved_cpus(&args, &config, &machine)?;
-    let script = read_script(&args.manifests, &config)?;
-    script.warnings.iter().for_each(output::note);
-    if script.steps.is_empty() {
-        output::note("the manifests make no pods");
-    }
+    let reserved = reserved_cpus(args, &config, &machine)?;
+    let script = read_script(args, &config, "default")?;
+    let site = Site::of_machine(machine, reserved, config.rules());
+    Ok(match args.nodes {
+        Some(count) => node_count::plan(&site, count, script.steps),
+        None => Simulation::on_machine(site).run(&script.steps),
+    })
+}
 
-    let plan = simulate(Arc::clone(&machine), reserved, script.steps);
-    args.output.print(&plan, || for_people(&plan, &machine))?;
-    let is_owed = plan.pods.iter().any(|pod| matches!(pod.state, PodState::Waiting | PodState::Short));
-    Ok(Verdict::finding_if(is_owed || plan.steps.iter().any(|step| step.outcome == Outcome::Rejected)))
+async fn in_cluster(args: &Args) -> Result<Plan> {
+    let cluster = args.connection.connect().await?;
+    // Whether a pod may bind its memory is up to each node, so the manifests are not warned about for that.
+    let mut config = Config::default();
+    config.defaults.memory = numapod_podspec::MemoryPolicy::Bind;
+    let script = read_script(args, &config, cluster.client.default_namespace())?;
+    Ok(live::read(&cluster, &script.steps).await?.run(&script.steps))
 }
 
 fn reserved_cpus(args: &Args, config: &Config, machine: &Machine) -> Result<CpuSet> {
@@ -70,26 +103,18 @@ fn reserved_cpus(args: &Args, config: &Config, machine: &Machine) -> Result<CpuS
     Ok(cpus)
 }
 
-fn read_script(paths: &[PathBuf], config: &Config) -> Result<Script> {
-    let inputs: Vec<_> = paths.iter().map(|path| input::read(path)).collect::<Result<_>>()?;
-    Script::read(&inputs, &config.rules())
-}
-
-fn for_people(plan: &Plan, machine: &Machine) -> String {
-    let pods: Vec<_> = plan.pods.iter().map(MapPod::from).collect();
-    let core_map = CoreMap::new(machine, &plan.reserved_cpus, &pods);
-    let final_state = format!("{core_map}\nNode pool: {}\n", plan.shared_cpus);
-    // When every step is an arrival, the table of pods already tells the whole story.
-    if plan.steps.len() == plan.pods.len() {
-        return final_state;
+fn read_script(args: &Args, config: &Config, namespace: &str) -> Result<Script> {
+    let inputs: Vec<_> = args.manifests.iter().map(|path| input::read(path)).collect::<Result<_>>()?;
+    let script = Script::read(&inputs, &config.rules(), args.namespace.as_deref().unwrap_or(namespace))?;
+    script.warnings.iter().for_each(output::note);
+    if script.steps.is_empty() {
+        output::note("the manifests make no pods");
     }
-    let mut steps = Table::new(["STEP", "POD", "OUTCOME", "CPUS", "REASON"]);
-    for (step, number) in plan.steps.iter().zip(1..) {
-        let mut reason = step.reason.clone();
-        if !step.unblocked.is_empty() {
-            reason = format!("{reason}; that lets {} be placed", step.unblocked.join(", "));
-        }
-        steps.row([&format!("{number}"), &step.pod, step.outcome.as_str(), &or_dash(&step.cpus), &reason]);
+    let specs =
+        script.steps.iter().filter_map(|(_, action)| if let Action::Apply(spec) = action { Some(spec) } else { None });
+    let unjudged = Vec::from_iter(BTreeSet::from_iter(specs.flat_map(|spec| unjudged_constraints(&spec.pod))));
+    if (args.cluster || args.nodes.is_some()) && !unjudged.is_empty() {
+        output::note(format_args!("the scheduler would also go by {}, which a plan does not", unjudged.join(" and ")));
     }
-    format!("{steps}\n{final_state}")
+    Ok(script)
 }

@@ -1,151 +1,182 @@
-//! Runs steps through the agent's allocator. Each resize settles at once, and then owed pods are tried again.
+//! Runs steps through the agent's allocator on each node. A resize settles at once, and then owed pods are tried again.
 
-use std::collections::HashMap;
-use std::rc::Rc;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
 
+use jiff::Timestamp;
+use numapod_fleet::Arrival;
 use numapod_manifest::{Action, PodName, Spec};
-use numapod_planner::{Allocator, Change, Rank};
-use numapod_podspec::{Headroom, PodState, PodView};
-use numapod_topology::{CpuSet, Machine};
-use serde::{Serialize, Serializer};
+use numapod_planner::Rank;
+use numapod_podspec::{ContainerView, PodFacts, PodState, PodView, Role};
+use numapod_topology::CpuSet;
 
-use super::admission::allocatable;
+use super::choose::{choose, why_none};
+use super::result::{NodeSets, Outcome, Plan, Pod, Sets, Step};
+use super::site::Site;
+use crate::core_strip::strip;
 
-/// The result, in its public JSON form.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Plan {
-    pub shared_cpus: CpuSet,
-    pub reserved_cpus: CpuSet,
-    /// The final state, in order of arrival.
-    pub pods: Vec<PodView>,
-    pub steps: Vec<Step>,
+pub(super) struct Resident {
+    /// Its `cgroup_uid` is the key of its claim.
+    pub facts: PodFacts,
+    pub site: usize,
+    /// The number of its first step. `None` for a pod of the cluster that no step has named yet.
+    pub first_step: Option<usize>,
 }
 
-#[derive(Serialize)]
-pub(super) struct Step {
-    pub pod: String,
-    pub outcome: Outcome,
-    pub reason: String,
-    /// The pod set after the step.
-    pub cpus: CpuSet,
-    /// Other pods that were waiting or short, and that this step let be placed.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub unblocked: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Outcome {
-    State(PodState),
-    Released,
-    Rejected,
-}
-
-impl Outcome {
-    pub(super) fn as_str(self) -> &'static str {
-        match self {
-            Self::State(state) => state.as_str(),
-            Self::Released => "released",
-            Self::Rejected => "rejected",
-        }
-    }
-}
-
-impl Serialize for Outcome {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.as_str())
-    }
-}
-
-struct Resident {
-    spec: Rc<Spec>,
-    /// The number of the step.
-    arrived: u64,
-}
-
-struct Simulation {
-    allocator: Allocator,
-    room: Headroom,
-    residents: HashMap<PodName, Resident>,
-}
-
-pub(super) fn simulate(machine: Arc<Machine>, reserved: CpuSet, steps: Vec<(PodName, Action)>) -> Plan {
-    let room = allocatable(&machine, &reserved);
-    let mut node = Simulation { allocator: Allocator::new(machine, reserved.clone()), room, residents: HashMap::new() };
-    let steps = steps
-        .into_iter()
-        .zip(0..)
-        .map(|((name, action), now)| match action {
-            Action::Apply(spec) => node.apply(name, spec, now),
-            Action::Leave => node.leave(&name),
-        })
-        .collect();
-
-    let mut residents: Vec<_> = node.residents.iter().collect();
-    residents.sort_by_key(|(_, resident)| resident.arrived);
-    let pods = residents.into_iter().map(|(name, resident)| node.view(name, &resident.spec)).collect();
-    Plan { shared_cpus: node.allocator.node_pool(), reserved_cpus: reserved, pods, steps }
+pub(super) struct Simulation {
+    pub sites: Vec<Site>,
+    pub residents: HashMap<PodName, Resident>,
+    /// The names of the cluster's pods that are owed CPUs, by their keys. A pod of the plan has its name for its key.
+    pub names: HashMap<String, String>,
+    /// No scheduler comes before the one machine, so a `required` pod waits there.
+    is_one_machine: bool,
+    steps: Vec<Step>,
+    now: Timestamp,
 }
 
 impl Simulation {
-    fn apply(&mut self, name: PodName, spec: Rc<Spec>, now: u64) -> Step {
-        let key = name.to_string();
-        let before = self.residents.get(&name);
-        if let Err(reason) = self.room.admit(&spec.facts, before.map(|before| &before.spec.facts)) {
-            let cpus = self.cpus_of(&key);
-            return Step { pod: key, outcome: Outcome::Rejected, reason, cpus, unblocked: Vec::new() };
-        }
-
-        let arrived = before.map_or(now, |before| before.arrived);
-        let mut changes = Vec::new();
-        if spec.intent.demand.is_some() {
-            let rank = Rank { priority: spec.facts.priority, since: now };
-            changes.push(Change { key: key.clone(), demand: spec.intent.demand.clone(), rank });
-        } else {
-            // Its hugepages stay taken, so they are booked again before any other pod is tried.
-            self.allocator.release(&key);
-            self.allocator.set_unplaced_hugepages(&key, spec.facts.hugepages(&spec.facts.desired));
-        }
-        let unblocked = self.drive(&key, changes);
-
-        let PodView { state, reason, cpus, .. } = self.view(&name, &spec);
-        self.residents.insert(name, Resident { spec, arrived });
-        Step { pod: key, outcome: Outcome::State(state), reason, cpus, unblocked }
+    pub(super) fn on_machine(site: Site) -> Self {
+        Self { is_one_machine: true, ..Self::on_nodes(vec![site]) }
     }
 
-    fn leave(&mut self, name: &PodName) -> Step {
-        let key = name.to_string();
-        let held = self.cpus_of(&key);
-        let reason = match self.residents.remove(name) {
-            None => "was not on the node".to_owned(),
-            Some(resident) => {
-                self.room.release(&resident.spec.facts);
-                if held.is_empty() { "left; it held no CPUs".to_owned() } else { format!("left, and gave back {held}") }
+    pub(super) fn on_nodes(sites: Vec<Site>) -> Self {
+        let (residents, names, steps) = Default::default();
+        Self { sites, residents, names, is_one_machine: false, steps, now: Timestamp::now() }
+    }
+
+    pub(super) fn run(mut self, steps: &[(PodName, Action)]) -> Plan {
+        steps.iter().for_each(|(name, action)| self.step(name, action));
+        self.finish()
+    }
+
+    pub(super) fn step(&mut self, name: &PodName, action: &Action) {
+        let per_node = |site: &Site| name.for_node(&site.name);
+        match action {
+            Action::Apply(spec) if spec.is_daemon && !self.is_one_machine => {
+                for site in 0..self.sites.len() {
+                    if self.sites[site].refusal(&spec.pod).is_none() {
+                        self.apply(per_node(&self.sites[site]), spec, site);
+                    }
+                }
             }
+            Action::Apply(spec) => match self.site_for(name, spec) {
+                Some(site) => self.apply(name.clone(), spec, site),
+                None => self.note(name, None, Outcome::Rejected, why_none(&self.sites, spec, self.now), Vec::new()),
+            },
+            Action::LeaveEveryNode if !self.is_one_machine => {
+                let pods = self.sites.iter().map(per_node).filter(|pod| self.residents.contains_key(pod));
+                Vec::from_iter(pods).iter().for_each(|pod| self.leave(pod));
+            }
+            Action::Leave | Action::LeaveEveryNode => self.leave(name),
+        }
+    }
+
+    pub(super) fn site_for(&self, name: &PodName, spec: &Spec) -> Option<usize> {
+        let known = self.residents.get(name).map(|resident| resident.site).or(self.is_one_machine.then_some(0));
+        known.or_else(|| choose(&self.sites, spec, self.now))
+    }
+
+    fn apply(&mut self, name: PodName, spec: &Spec, index: usize) {
+        let (before, site, number) = (self.residents.get(&name), &mut self.sites[index], self.steps.len());
+        if let Err(reason) = site.room.admit(&spec.facts, before.map(|before| &before.facts)) {
+            return self.note(&name, Some(index), Outcome::Rejected, reason, Vec::new());
+        }
+        let key = before.map_or_else(|| name.to_string(), |before| before.facts.cgroup_uid.clone());
+        let first_step = before.and_then(|before| before.first_step).or(Some(number));
+        let facts = PodFacts { name: name.name.clone(), cgroup_uid: key.clone(), ..spec.facts.clone() };
+        let mut unblocked = Vec::new();
+        if let Some(node) = site.placing_mut(self.now) {
+            // After every pod that waits on a real node, whose age counts in seconds since 1970.
+            let rank = Rank { priority: facts.priority, since: self.now.as_second().unsigned_abs() + number as u64 };
+            unblocked = match node.demand(&facts, &facts.desired) {
+                Some(demand) => node.apply(&key, Some(demand), rank),
+                None => node.share(&key, facts.hugepages(&facts.desired)),
+            };
+        }
+        let resident = Resident { facts, site: index, first_step };
+        let PodView { state, reason, .. } = self.view(&resident);
+        self.residents.insert(name.clone(), resident);
+        self.note(&name, Some(index), Outcome::State(state), reason, unblocked);
+    }
+
+    fn leave(&mut self, name: &PodName) {
+        let held = self.cpus_of(name);
+        let Some(Resident { facts, site: index, .. }) = self.residents.remove(name) else {
+            return self.note(name, None, Outcome::Released, "was not on the node".into(), Vec::new());
         };
-        let unblocked = self.drive(&key, vec![Change { key: key.clone(), demand: None, rank: Rank::default() }]);
-        Step { pod: key, outcome: Outcome::Released, reason, cpus: CpuSet::new(), unblocked }
+        let site = &mut self.sites[index];
+        site.room.release(&facts);
+        let unblocked = site.placing_mut(self.now).map(|node| node.apply(&facts.cgroup_uid, None, Rank::default()));
+        let reason =
+            if held.is_empty() { "left; it held no CPUs".into() } else { format!("left, and gave back {held}") };
+        self.note(name, Some(index), Outcome::Released, reason, unblocked.unwrap_or_default());
     }
 
-    /// Returns the pods that are now placed, apart from the step's own.
-    fn drive(&mut self, own_key: &str, changes: Vec<Change>) -> Vec<String> {
-        let mut moved = self.allocator.apply(changes, |_, _| true);
-        moved.retain(|key| key != own_key && PodState::of(self.allocator.claim(key)) == PodState::Placed);
-        moved
+    fn note(&mut self, name: &PodName, site: Option<usize>, outcome: Outcome, reason: String, unblocked: Vec<String>) {
+        let node = site.map(|site| self.sites[site].name.clone()).unwrap_or_default();
+        let unblocked = unblocked.into_iter().map(|key| self.names.get(&key).cloned().unwrap_or(key)).collect();
+        self.steps.push(Step { pod: name.to_string(), node, outcome, reason, cpus: self.cpus_of(name), unblocked });
     }
 
-    fn cpus_of(&self, key: &str) -> CpuSet {
-        let placement = self.allocator.claim(key).and_then(|claim| claim.placement.as_ref());
+    fn cpus_of(&self, name: &PodName) -> CpuSet {
+        let claim = |it: &Resident| self.sites[it.site].placing(self.now)?.allocator().claim(&it.facts.cgroup_uid);
+        let placement = self.residents.get(name).and_then(claim).and_then(|claim| claim.placement.as_ref());
         placement.map(|placement| placement.cpus.clone()).unwrap_or_default()
     }
 
     /// The pod once it has started: plain init containers are done.
-    fn view(&self, name: &PodName, Spec { facts, intent }: &Spec) -> PodView {
-        let claim = self.allocator.claim(&name.to_string());
-        let is_running = |index: usize| facts.containers[index].kind.is_long_running();
-        let (machine, node_pool) = (self.allocator.machine(), self.allocator.node_pool());
-        let view = PodView::new(facts, &facts.desired, intent, claim, machine, &node_pool, is_running);
-        PodView { name: name.name.clone(), ..view }
+    fn view(&self, Resident { facts, site, .. }: &Resident) -> PodView {
+        let (site, is_running) = (&self.sites[*site], |index: usize| facts.containers[index].kind.is_long_running());
+        let Some(node) = site.placing(self.now) else {
+            let cause = Arrival::new(facts).why_refused(site.published(), self.now).unwrap_or_default();
+            return unplaced(facts, format!("numapod would not place it on this node: {cause}"));
+        };
+        let (allocator, intent) = (node.allocator(), facts.intent(&facts.desired, &node.rules));
+        let (claim, machine) = (allocator.claim(&facts.cgroup_uid), allocator.machine());
+        PodView::new(facts, &facts.desired, &intent, claim, machine, &allocator.node_pool(), is_running)
     }
+
+    pub(super) fn finish(self) -> Plan {
+        let mut residents = Vec::from_iter(self.residents.values().filter(|it| it.first_step.is_some()));
+        residents.sort_by_key(|resident| resident.first_step);
+        let pod =
+            |resident: &&Resident| Pod { view: self.view(resident), node: self.sites[resident.site].name.clone() };
+        let sets_of = |index: usize| {
+            let (name, allocator) = (self.sites[index].name.clone(), self.sites[index].placing(self.now)?.allocator());
+            Some(NodeSets {
+                name,
+                shared_cpus: allocator.node_pool(),
+                reserved_cpus: allocator.reserved().clone(),
+                cores: strip(allocator),
+            })
+        };
+        let sets = match self.sites.first().filter(|_| self.is_one_machine).and_then(|site| site.placing(self.now)) {
+            Some(node) => {
+                let (allocator, machine) = (node.allocator(), node.allocator().machine().clone());
+                Sets::Machine {
+                    shared_cpus: allocator.node_pool(),
+                    reserved_cpus: allocator.reserved().clone(),
+                    machine,
+                }
+            }
+            None => {
+                let used = BTreeSet::from_iter(residents.iter().map(|resident| resident.site));
+                Sets::Nodes { node_count: self.sites.len(), nodes: used.into_iter().filter_map(sets_of).collect() }
+            }
+        };
+        Plan { sets, pods: residents.iter().map(pod).collect(), steps: self.steps }
+    }
+
+    pub(super) fn last_outcome(&self) -> Option<Outcome> {
+        self.steps.last().map(|step| step.outcome)
+    }
+}
+
+/// On a node whose CPUs numapod does not divide.
+fn unplaced(pod: &PodFacts, reason: String) -> PodView {
+    let containers = pod.containers.iter().filter(|container| container.kind.is_long_running());
+    let containers =
+        containers.map(|it| ContainerView { name: it.name.clone(), role: Role::NodePool, cpus: CpuSet::new() });
+    let (cpus, pool_cpus, mems, details, warnings) = Default::default();
+    let (namespace, name, containers) = (pod.namespace.clone(), pod.name.clone(), containers.collect());
+    PodView { namespace, name, state: PodState::Shared, reason, cpus, pool_cpus, mems, containers, details, warnings }
 }

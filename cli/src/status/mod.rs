@@ -6,13 +6,14 @@ mod screen;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use crate::agent_client::{self, Client, Socket};
-use crate::cluster::block_on;
+use crate::agent_client::{self, Socket};
+use crate::cluster::{ClusterArgs, block_on};
+use crate::object_name;
 use crate::output::{Format, Output};
 use crate::verdict::Verdict;
-use report::Report;
+use report::{Report, Source};
 use screen::Screen;
 
 /// Findings and capacity change without any placement changing, so the agent's placement stream would not do.
@@ -24,18 +25,28 @@ pub(crate) struct Args {
     /// Keep running, and print again after each change
     #[arg(short, long)]
     watch: bool,
+    /// In place of this node, one of the cluster, as its agent has published it
+    #[arg(long, value_name = "NAME", value_parser = object_name::name, conflicts_with = "path")]
+    node: Option<String>,
     #[command(flatten)]
     socket: Socket,
+    #[command(flatten)]
+    cluster: ClusterArgs,
     #[command(flatten)]
     output: Output,
 }
 
 pub(crate) fn run(args: Args) -> Result<Verdict> {
     block_on(async {
-        let mut client = agent_client::connect(&args.socket.path).await?;
-        let report = Report::fetch(&mut client).await?;
+        let names_cluster = args.cluster.kubeconfig.is_some() || args.cluster.context.is_some();
+        let mut source = match args.node {
+            Some(node) => Source::Cluster(args.cluster.connect().await?, node),
+            None if names_cluster => bail!("name the node with --node; `numapod nodes` lists them"),
+            None => Source::Agent(agent_client::connect(&args.socket.path).await?),
+        };
+        let report = Report::fetch(&mut source).await?;
         if args.watch {
-            return watch(&mut client, report, args.output.format).await;
+            return watch(&mut source, report, args.output.format).await;
         }
         args.output.print(&report.messages, || Screen::new(&report))?;
         Ok(report.verdict())
@@ -43,7 +54,7 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
 }
 
 /// Runs until the agent is lost, or the reader of the output has gone.
-async fn watch(client: &mut Client, mut shown: Report, format: Format) -> Result<Verdict> {
+async fn watch(source: &mut Source, mut shown: Report, format: Format) -> Result<Verdict> {
     loop {
         let text = match format {
             Format::Table => Screen::new(&shown).to_string(),
@@ -55,7 +66,7 @@ async fn watch(client: &mut Client, mut shown: Report, format: Format) -> Result
         }
         shown = loop {
             tokio::time::sleep(WATCH_INTERVAL).await;
-            let report = Report::fetch(client).await.context("lost the agent")?;
+            let report = Report::fetch(source).await.context("lost the agent")?;
             if report.messages != shown.messages {
                 break report;
             }

@@ -1,13 +1,22 @@
 //! All that `numapod status` asks the agent, and its verdict.
 
 use anyhow::Result;
+use numapod_agent::NodeReport;
 use numapod_api::v1;
 use numapod_topology::Machine;
 use serde::Serialize;
 
 use crate::agent_client::{self, Client, answer};
 use crate::answers::{Placements, Status, Sums};
+use crate::cluster::Cluster;
+use crate::fleet::{self, Published};
 use crate::verdict::Verdict;
+
+pub(super) enum Source {
+    Agent(Client),
+    /// With the node's name.
+    Cluster(Cluster, String),
+}
 
 /// Its JSON has the `sharedCpus` and `pods` of `plan`.
 #[derive(PartialEq, Serialize)]
@@ -30,12 +39,20 @@ pub(super) struct Report {
 }
 
 impl Report {
-    pub(super) async fn fetch(client: &mut Client) -> Result<Self> {
-        let messages = Messages {
-            placements: answer(client.list_placements(v1::ListPlacementsRequest {}).await)?,
-            agent: answer(client.get_status(v1::GetStatusRequest {}).await)?,
-            capacity: answer(client.get_capacity(v1::GetCapacityRequest {}).await)?,
-            machine: agent_client::cpu_layout(client).await?,
+    pub(super) async fn fetch(source: &mut Source) -> Result<Self> {
+        let messages = match source {
+            Source::Agent(client) => Messages {
+                placements: answer(client.list_placements(v1::ListPlacementsRequest {}).await)?,
+                agent: answer(client.get_status(v1::GetStatusRequest {}).await)?,
+                capacity: answer(client.get_capacity(v1::GetCapacityRequest {}).await)?,
+                machine: agent_client::cpu_layout(client).await?,
+            },
+            Source::Cluster(cluster, name) => {
+                let Published { node, report, doubt } = fleet::get(cluster, name).await?;
+                let NodeReport { mut status, capacity, placements, .. } = report;
+                status.unjudged.extend(doubt.map(|doubt| format!("anything, as {doubt}")));
+                Messages { placements, agent: status, capacity, machine: (**node.allocator().machine()).clone() }
+            }
         };
         let v1::Capacity { cpu_millis, memory_bytes, .. } = &messages.capacity;
         Ok(Self {

@@ -77,7 +77,7 @@ fn a_pod_of_another_node_comes_from_the_cluster_and_an_unknown_one_gives_both_ca
 #[test]
 fn what_is_no_pods_name_is_refused_before_any_request() {
     let cluster = ApiServer::start();
-    for name in ["db", "/db", "default/", "default/db/log", "default/..", "default/db?watch=1"] {
+    for name in ["/db", "default/", "default/db/log", "default/..", "default/db?watch=1"] {
         let run = numapod(&["explain", name, "--kubeconfig", cluster.kubeconfig().to_str().unwrap()], "");
         assert!(run.code == 2 && run.stderr.contains("such as default/db"), "{name}: {}", run.stderr);
     }

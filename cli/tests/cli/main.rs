@@ -8,6 +8,7 @@ mod capacity;
 mod doctor;
 mod examples;
 mod explain;
+mod fleet;
 mod frame;
 mod manifests;
 mod pictures;

@@ -16,7 +16,7 @@ fn a_pod_named_again_grows_to_a_superset_and_shrinks_to_a_subset() {
     let [first, grown, shrunk] = [0, 1, 2].map(|index| cpus(plan.step(index)));
     assert_eq!([first.len(), grown.len(), shrunk.len()], [3, 5, 2]);
     assert!(first.is_subset(&grown) && shrunk.is_subset(&grown));
-    assert_eq!(plan.json["sharedCpus"], (&"0-15".parse().unwrap() - &shrunk).to_string());
+    assert_eq!(plan.json["sharedCpus"], (&"0-15".parse::<numapod_topology::CpuSet>().unwrap() - &shrunk).to_string());
 }
 
 #[test]

@@ -1,10 +1,6 @@
 //! `/metrics` and `/healthz`. Series grow with policies, never with pods.
 
-use std::sync::Arc;
-
-use axum::http::{StatusCode, header};
-use axum::routing::get;
-use prometheus_client::encoding::{EncodeLabelSet, text};
+use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
@@ -53,16 +49,7 @@ impl Metrics {
         registry.register("paused_pods", "Pods that wait for a person", self.paused.clone());
         registry.register("resizing_pods", "Pods with a change that is not in force yet", self.resizing.clone());
         registry.register("invalid_data_pods", "Pods with an unusable signal or guard", self.invalid_data.clone());
-        let registry = Arc::new(registry);
-        let encode = move || {
-            let mut body = String::new();
-            text::encode(&mut body, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-            let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-            Ok::<_, StatusCode>(([(header::CONTENT_TYPE, content_type)], body))
-        };
-        axum::Router::new()
-            .route("/metrics", get(move || std::future::ready(encode())))
-            .route("/healthz", get(async || "ok\n"))
+        numapod_service::http::metrics_router(registry)
     }
 
     pub(crate) fn count_query(&self, succeeded: bool) {

@@ -16,7 +16,7 @@ use kube::runtime::watcher;
 use kube::{Resource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Mirror, Owners, Surroundings};
+use crate::cluster::{Mirror, Owners, Surroundings, placements};
 use crate::context::{Context, FIELD_MANAGER, Listing};
 use crate::crd::{Mode, Outcome, PodResizePolicy, PolicyStatus, Record, State};
 use crate::decision::{self, Input, Note, Trend, Trends};
@@ -106,7 +106,7 @@ impl Reconciler {
         let around = tokio::time::timeout(OWNERS_TIMEOUT, around).await;
         let around = around.unwrap_or_else(|_| Err("the pods' owners are not all read yet".into()));
         let previous = object.status.as_ref().map_or(&[][..], |status| &status.pods);
-        let Surroundings { room, vpas, hpa_overlap } = around.unwrap_or_else(|cause| {
+        let Surroundings { mut room, vpas, hpa_overlap } = around.unwrap_or_else(|cause| {
             halted.get_or_insert(("ClusterNotRead", clip(&cause)));
             // Or else a VPA's next resize would pause the pod as edited.
             let in_conflict = previous.iter().filter(|record| record.state == State::Conflict);
@@ -130,6 +130,8 @@ impl Reconciler {
         let rivals = rivals(object, listing, &pods, vpas);
         let version = listing.version;
         let input = Input { now: now(), policy: &policy, pods: &pods, readings: &readings, rivals: &rivals, version };
+        room.placements =
+            placements::read(&context.client, &decision::changing(input, &room, previous, &self.trends)).await;
         let decision = decision::decide(input, room, previous, &mut self.trends);
         let findings = Findings {
             halted,

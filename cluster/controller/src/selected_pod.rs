@@ -59,6 +59,10 @@ impl SelectedPod {
         self.long_running().all(|container| container.running)
     }
 
+    pub(crate) fn is_placed(&self) -> bool {
+        self.facts.condition.as_ref().is_some_and(|condition| condition.reason == ConditionReason::Placed)
+    }
+
     pub(crate) fn restarts(&self) -> u64 {
         self.long_running().map(|container| u64::from(container.restart_count)).sum()
     }

@@ -120,6 +120,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The agent on {{ $labels.node }} has been without its source {{ $labels.source }} for 10 minutes."
+      - alert: NumapodPodsUnschedulable
+        expr: max(numapod_scheduler_unschedulable_pods) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A required pod has found no node for 15 minutes."
       - alert: NumapodControllerPaused
         expr: max by (namespace, exported_namespace, policy) (numapod_controller_paused_pods) > 0
         for: 5m

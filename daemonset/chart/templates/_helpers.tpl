@@ -30,12 +30,22 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{/* These two are empty for false. Values that were reused from an older chart lack their keys. */}}
+{{- define "numapod.publishes" -}}
+{{- if dig "enabled" true (.Values.nodePlacement | default dict) }}true{{ end -}}
+{{- end }}
+
+{{- define "numapod.schedules" -}}
+{{- if dig "enabled" false (.Values.scheduler | default dict) }}true{{ end -}}
+{{- end }}
+
 {{/* The agent's configuration file. The paths are the mounts in daemonset.yaml. */}}
 {{- define "numapod.config" -}}
 {{- $config := pick .Values "mode" "namespaces" "vmRuntimeClasses" "defaults" "quota" "repair" "reclaim" "isolation" "metricsAddress" | deepCopy -}}
 {{- /* Helm reads a lone CPU as a number, and an unquoted `off` as false. */ -}}
 {{- $_ := set $config "reservedCpus" (toString .Values.reservedCpus) -}}
 {{- $_ = set $config.defaults "placement" ($config.defaults.placement | default "off") -}}
+{{- $_ = set $config "nodePlacement" (dict "enabled" (not (empty (include "numapod.publishes" .)))) -}}
 {{- $_ = set $config "paths" (dict
   "cgroupMount" "/host/cgroup"
   "nriSocket" (printf "/var/run/nri/%s" (base .Values.host.nriSocket))

@@ -1,6 +1,7 @@
 {{- $name := include "numapod.name" . }}
 {{- if .Values.podMonitor.enabled }}
-{{- range $component := .Values.controller.enabled | ternary (list "agent" "controller") (list "agent") }}
+{{- $optional := list (.Values.controller.enabled | ternary "controller" "") (and (include "numapod.schedules" .) "scheduler") }}
+{{- range $component := prepend (compact $optional) "agent" }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

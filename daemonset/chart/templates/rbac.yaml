@@ -27,6 +27,11 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
+  {{- if include "numapod.publishes" . }}
+  - apiGroups: [numapod.io]
+    resources: [nodeplacements]
+    verbs: [get, create, update]
+  {{- end }}
   {{- if ne .Values.mode "audit" }}
   # For the numapod.io/Placed condition.
   - apiGroups: [""]

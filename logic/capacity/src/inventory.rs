@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
+use numapod_fleet::{Malformed, Reader, Standing, Status};
 use numapod_podspec::{Capacity, ConditionReason, Headroom, PendingResize, PodFacts, PodState, Resources};
 
 use crate::budgets::{BudgetId, Budgets};
@@ -17,6 +18,8 @@ pub struct Inventory {
     pub budgets: Option<Budgets>,
     left_out: usize,
     first_left_out: Option<String>,
+    /// Why the NUMA nodes of some nodes are unknown.
+    unknown_numa: Vec<String>,
 }
 
 pub(crate) struct Host {
@@ -25,6 +28,8 @@ pub(crate) struct Host {
     /// Set by `spec.podPreemptionPolicy.disableResizePreemption`.
     pub opted_out: bool,
     pub pods: Vec<Tenant>,
+    /// From its `NodePlacement`, if that can be gone by.
+    pub largest_fit_cpus: Option<u32>,
 }
 
 /// A pod that takes room on a node.
@@ -32,6 +37,8 @@ pub(crate) struct Tenant {
     pub namespace: String,
     pub name: String,
     pub class: Class,
+    /// Whether the report is to list it. Every pod counts in the sums.
+    pub is_chosen: bool,
     pub started: Option<Timestamp>,
     pub is_static: bool,
     pub terminating: bool,
@@ -61,6 +68,9 @@ pub(crate) struct Resize {
     pub pending: PendingResize,
     pub applied: Resources,
     pub desired: Resources,
+    pub facts: PodFacts,
+    /// `None` where the node's placements are unknown.
+    pub placement: Option<numapod_fleet::Resize>,
 }
 
 pub(crate) struct Unplaced {
@@ -81,7 +91,8 @@ impl Inventory {
         let policy = node.spec.as_ref().and_then(|spec| spec.pod_preemption_policy.as_ref());
         let opted_out =
             policy.and_then(|it| it.disable_resize_preemption.as_ref()).is_some_and(|keys| !keys.is_empty());
-        self.nodes.insert(node.name_any(), Host { capacity, ready, opted_out, pods: Vec::new() });
+        self.nodes
+            .insert(node.name_any(), Host { capacity, ready, opted_out, pods: Vec::new(), largest_fit_cpus: None });
     }
 
     /// Takes an unfinished pod that is bound to a node. Its node and the budgets must have been added.
@@ -97,6 +108,43 @@ impl Inventory {
             (Err(error), _) => error.to_string(),
         };
         self.leave_out(format!("pod {}/{}: {cause}", pod.namespace().unwrap_or_default(), pod.name_any()));
+    }
+
+    /// Takes what a node has published. Its pods must have been added.
+    pub fn add_placement(
+        &mut self,
+        node: &str,
+        status: Result<Status, Malformed>,
+        reader: &mut Reader,
+        now: Timestamp,
+    ) {
+        let Some(host) = self.nodes.get_mut(node) else { return };
+        let mut resizes = Vec::from_iter(host.pods.iter_mut().filter_map(|pod| pod.resize.as_deref_mut()));
+        let is_resized = |uid: &str| resizes.iter().any(|resize| resize.facts.cgroup_uid == uid);
+        let read = status.and_then(|status| reader.node(status, is_resized)).map_err(|malformed| malformed.to_string());
+        let live = read.and_then(|read| match read.standing(now) {
+            Standing::Live => Ok(read),
+            standing => Err(standing.to_string()),
+        });
+        match live {
+            Ok(live) => {
+                host.largest_fit_cpus = Some(live.allocator().largest_fit().cpus);
+                resizes.iter_mut().for_each(|it| it.placement = Some(live.judge_resize(&it.facts, &it.facts.desired)));
+            }
+            Err(cause) => self.lack_placements(format!("the NUMA nodes of node {node} are unknown, as {cause}")),
+        }
+    }
+
+    pub fn lack_placements(&mut self, cause: String) {
+        self.unknown_numa.push(cause);
+    }
+
+    /// Leaves only these pods to be listed, and only their nodes. It takes a namespace and a name.
+    pub fn choose(&mut self, is_chosen: impl Fn(&str, &str) -> bool) {
+        self.nodes.retain(|_, host| {
+            host.pods.iter_mut().for_each(|pod| pod.is_chosen = is_chosen(&pod.namespace, &pod.name));
+            host.pods.iter().any(|pod| pod.is_chosen)
+        });
     }
 
     /// Why a neighbour could be evicted if this pod of `node` were resized to `requests`.
@@ -127,7 +175,7 @@ impl Inventory {
         let count = format!("{} {}", self.left_out, if self.left_out == 1 { "object" } else { "objects" });
         let left_out = self.first_left_out.iter().map(|first| format!("{count} left out, first {first}"));
         let no_budgets = "not allowed to list poddisruptionbudgets, so the report does not say which pods they cover";
-        left_out.chain(self.budgets.is_none().then(|| no_budgets.to_owned())).collect()
+        left_out.chain(self.budgets.is_none().then(|| no_budgets.to_owned())).chain(self.unknown_numa.clone()).collect()
     }
 
     fn leave_out(&mut self, what: String) {
@@ -162,11 +210,14 @@ impl Tenant {
                 pending,
                 applied: facts.requests(&facts.applied),
                 desired: facts.requests(&facts.desired),
+                facts: facts.clone(),
+                placement: None,
             })
         });
         let loss = facts.condition.as_ref().filter(|_| facts.has_lost_cpus() && !facts.terminating);
         Self {
             class,
+            is_chosen: true,
             started: pod.status.as_ref().and_then(|status| status.start_time.as_ref()).map(|time| time.0),
             is_static: facts.is_static,
             terminating: facts.terminating,

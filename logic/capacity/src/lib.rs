@@ -17,6 +17,6 @@ pub use inventory::Inventory;
 pub use preemption::{Outcome, Preemption, Victim};
 pub use priorities::{ClassReport, Evictable, Priorities};
 pub use report::{LostCpusReport, NodeReport, Pending, Report, Sums, UnplacedReport};
-pub use resizes::{Clock, Progress, ResizeReport};
+pub use resizes::{Clock, Placement, Progress, ResizeReport};
 pub use slim_pod::SlimPod;
 pub use text::{amount, amounts};

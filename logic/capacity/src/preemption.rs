@@ -25,6 +25,8 @@ pub enum Outcome {
     NoLowerPriority,
     /// Even all the lower-priority pods together hold too little.
     NotEnough,
+    /// The pod would be short of exclusive CPUs even with the node to itself.
+    NeverPlaced,
 }
 
 #[derive(Serialize)]

@@ -22,8 +22,11 @@ pub struct Report<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct NodeReport<'a> {
     pub name: &'a str,
+    /// The most exclusive CPUs that one NUMA node still has for a new pod.
+    pub largest_fit_cpus: Option<u32>,
     #[serde(flatten)]
     pub sums: Sums,
 }
@@ -77,8 +80,12 @@ impl<'a> Report<'a> {
             let missing =
                 host.pods.iter().filter_map(|pod| pod.unplaced.as_ref()?.missing_cpus).fold(0, u32::saturating_add);
             total_missing = total_missing.saturating_add(missing);
-            nodes.push(NodeReport { name: node, sums: Sums::new(&host.capacity, missing) });
-            for pod in &host.pods {
+            nodes.push(NodeReport {
+                name: node,
+                largest_fit_cpus: host.largest_fit_cpus,
+                sums: Sums::new(&host.capacity, missing),
+            });
+            for pod in host.pods.iter().filter(|pod| pod.is_chosen) {
                 resizes.extend(ResizeReport::new((node, host), pod, inventory.budgets.as_ref(), clock));
                 unplaced.extend(pod.unplaced.as_ref().map(|unplaced| UnplacedReport {
                     namespace: &pod.namespace,

@@ -46,8 +46,18 @@ pub struct ResizeReport<'a> {
     /// The kubelet's words.
     pub message: &'a str,
     pub next_step: String,
+    /// What would become of its exclusive CPUs. `None` where the node's placements are unknown.
+    pub placement: Option<Placement<'a>>,
     /// Only for a Deferred resize.
     pub preemption: Option<Preemption<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "outcome", content = "reason", rename_all = "lowercase")]
+pub enum Placement<'a> {
+    Fits,
+    Short(&'a str),
+    Never(&'a str),
 }
 
 impl<'a> ResizeReport<'a> {
@@ -58,7 +68,13 @@ impl<'a> ResizeReport<'a> {
         budgets: Option<&'a Budgets>,
         clock: Clock,
     ) -> Option<Self> {
-        let Resize { pending, applied, desired } = pod.resize.as_deref()?;
+        let Resize { pending, applied, desired, placement, .. } = pod.resize.as_deref()?;
+        let placement = placement.as_ref().map(|placement| match placement {
+            numapod_fleet::Resize::Fits => Placement::Fits,
+            numapod_fleet::Resize::Short(reason) => Placement::Short(reason),
+            numapod_fleet::Resize::Never(reason) => Placement::Never(reason),
+        });
+        let is_hopeless = matches!(placement, Some(Placement::Never(_)));
         let others = host.sum(|other| other.held).saturating_sub(pod.held);
         let released = host.sum(|other| other.releasing).saturating_sub(pod.releasing);
         let room_is_coming = host.shortfall(*desired, others.saturating_sub(released)).is_zero();
@@ -69,7 +85,8 @@ impl<'a> ResizeReport<'a> {
         };
         let age_seconds = clock.age_seconds(pending.since);
         let is_overdue = age_seconds.is_some_and(|age| age >= clock.stuck_after.as_secs());
-        let is_stuck = pending.reason == PendingReason::Infeasible || pending.failed || is_overdue || !host.ready;
+        let is_stuck =
+            pending.reason == PendingReason::Infeasible || pending.failed || is_overdue || !host.ready || is_hopeless;
 
         let lacking = amounts(shortfall);
         let next_step = match pending.reason {
@@ -77,6 +94,9 @@ impl<'a> ResizeReport<'a> {
                 "restore the old size, or re-create the pod with the new one".into()
             }
             PendingReason::Infeasible => format!("ask for {lacking} less, or re-create the pod on a larger node"),
+            _ if is_hopeless => {
+                "restore the old size, or ask for less: the node could never give the pod these CPUs".into()
+            }
             _ if !host.ready => "bring the node back: it is not Ready".into(),
             PendingReason::Deferred if let Some(conditions) = node_conditions(&pending.message) => {
                 format!("relieve the node's {conditions}: until then the kubelet refuses this resize")
@@ -100,6 +120,7 @@ impl<'a> ResizeReport<'a> {
         let preemption = (pending.reason == PendingReason::Deferred).then(|| {
             // The scheduler does not wait for room that is on its way.
             match Preemption::new(host, pod, *desired, budgets) {
+                _ if is_hopeless => Preemption::without_victims(Outcome::NeverPlaced),
                 it if room_is_coming && it.outcome != Outcome::Possible => {
                     Preemption::without_victims(Outcome::NotNeeded)
                 }
@@ -118,6 +139,7 @@ impl<'a> ResizeReport<'a> {
             shortfall,
             message: &pending.message,
             next_step,
+            placement,
             preemption,
         })
     }

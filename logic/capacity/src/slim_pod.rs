@@ -22,6 +22,7 @@ pub struct SlimPod {
 struct Metadata {
     namespace: Option<String>,
     name: Option<String>,
+    uid: Option<String>,
     generation: Option<i64>,
     deletion_timestamp: Option<Time>,
     labels: Option<BTreeMap<String, String>>,
@@ -35,6 +36,7 @@ struct Spec {
     priority: Option<i32>,
     priority_class_name: Option<String>,
     preemption_policy: Option<String>,
+    runtime_class_name: Option<String>,
     overhead: Option<BTreeMap<String, Quantity>>,
     resources: Option<ResourceRequirements>,
     init_containers: Option<Vec<SlimContainer>>,
@@ -51,10 +53,11 @@ struct SlimContainer {
 
 impl From<SlimPod> for Pod {
     fn from(SlimPod { metadata, spec, status }: SlimPod) -> Self {
-        let Metadata { namespace, name, generation, deletion_timestamp, labels, annotations } = metadata;
+        let Metadata { namespace, name, uid, generation, deletion_timestamp, labels, annotations } = metadata;
         let metadata = ObjectMeta {
             namespace,
             name,
+            uid,
             generation,
             deletion_timestamp,
             labels,
@@ -66,6 +69,7 @@ impl From<SlimPod> for Pod {
             priority: spec.priority,
             priority_class_name: spec.priority_class_name,
             preemption_policy: spec.preemption_policy,
+            runtime_class_name: spec.runtime_class_name,
             overhead: spec.overhead,
             resources: spec.resources,
             init_containers: spec.init_containers.map(containers),

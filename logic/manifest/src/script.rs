@@ -5,6 +5,7 @@ use std::fmt;
 use std::rc::Rc;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::PodSpec;
 use numapod_podspec::{Error, Intent, PodFacts, Rules};
 
 use crate::input::Input;
@@ -22,6 +23,14 @@ pub struct PodName {
 }
 
 impl PodName {
+    /// The name of a DaemonSet's one pod, for its pod on this node.
+    pub fn for_node(&self, node: &str) -> Self {
+        Self {
+            namespace: self.namespace.clone(),
+            name: format!("{}{node}", self.name.strip_suffix('0').unwrap_or(&self.name)),
+        }
+    }
+
     fn with_suffix(&self, suffix: impl fmt::Display) -> Self {
         Self { namespace: self.namespace.clone(), name: format!("{}-{suffix}", self.name) }
     }
@@ -37,12 +46,17 @@ impl fmt::Display for PodName {
 pub struct Spec {
     pub facts: PodFacts,
     pub intent: Intent,
+    pub pod: PodSpec,
+    /// It stands for one pod on each node.
+    pub is_daemon: bool,
 }
 
 pub enum Action {
     /// An arrival, or a resize if the pod is on the node.
     Apply(Rc<Spec>),
     Leave,
+    /// A DaemonSet is deleted.
+    LeaveEveryNode,
 }
 
 #[derive(Default)]
@@ -58,11 +72,14 @@ pub struct Script {
 }
 
 impl Script {
-    /// Reads and checks every file. An error names the file, the line and the field.
-    pub fn read(inputs: &[Input], rules: &Rules) -> Result<Self> {
+    /// Reads and checks every file. An error names the file, the line and the field. `namespace` is for objects that name none.
+    pub fn read(inputs: &[Input], rules: &Rules, namespace: &str) -> Result<Self> {
         let mut objects = Vec::new();
         for input in inputs {
             objects.extend(object::read(input)?);
+        }
+        for own in objects.iter_mut().map(|object| &mut object.pod.metadata.namespace) {
+            *own = own.take().filter(|own| !own.is_empty()).or_else(|| Some(namespace.into()));
         }
         // A dump of a namespace holds a Deployment, its ReplicaSet and its Pods. Only the last are to run.
         let owners: HashSet<(&str, &str, &str)> = objects
@@ -103,7 +120,8 @@ impl Script {
         }
         let replicas = if spec.is_some() { replicas } else { 0 };
         let before = self.replicas.insert(name.clone(), replicas).unwrap_or(0);
-        self.steps.extend((replicas..before).rev().map(|index| (name.with_suffix(index), Action::Leave)));
+        let leave = || if object.kind == "DaemonSet" { Action::LeaveEveryNode } else { Action::Leave };
+        self.steps.extend((replicas..before).rev().map(|index| (name.with_suffix(index), leave())));
         self.steps.extend((0..replicas).map(|index| (name.with_suffix(index), action())));
         Ok(())
     }
@@ -130,7 +148,7 @@ impl Script {
 }
 
 fn namespace_of<'a>(object: &'a Object<'_>) -> &'a str {
-    object.pod.metadata.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or("default")
+    object.pod.metadata.namespace.as_deref().unwrap_or_default()
 }
 
 fn is_leaving(object: &Object<'_>) -> bool {
@@ -148,5 +166,6 @@ fn read_spec(object: &Object<'_>, name: &PodName, rules: &Rules) -> Result<Spec>
         Error::Quantity { field, text, cause } => object.pod_place.join(&field).error(format!("{text} {cause}")),
         Error::Invalid { field, problem } => object.pod_place.join(&field).error(problem),
     })?;
-    Ok(Spec { intent: facts.intent(&facts.desired, rules), facts })
+    let (intent, is_daemon) = (facts.intent(&facts.desired, rules), object.kind == "DaemonSet");
+    Ok(Spec { facts, intent, pod: pod.spec.unwrap_or_default(), is_daemon })
 }

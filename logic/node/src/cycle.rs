@@ -19,6 +19,7 @@ use crate::event::Event;
 use crate::history::History;
 use crate::observed::{Observed, Tree, observe, probes};
 use crate::order::{leave_exclusive_cpus, order, order_awaited};
+use crate::preview::preview;
 use crate::report::{self, Outcome, Progress};
 use crate::settings::{Mode, Settings};
 use crate::snapshot::Snapshot;
@@ -139,13 +140,11 @@ impl Node {
 
     /// The node as of the last [`Node::writes`].
     pub fn snapshot(&self) -> Snapshot {
-        report::snapshot(
-            &self.observed,
-            self.claims.as_ref(),
-            &self.outcome,
-            &self.history,
-            &self.settings,
-            self.clock.now,
-        )
+        let Self { observed, claims, outcome, history, settings, clock, .. } = self;
+        let mut snapshot = report::snapshot(observed, claims.as_ref(), outcome, history, settings, clock.now);
+        if settings.mode == Mode::Audit && claims.is_some() {
+            snapshot.preview = preview(observed, settings, clock.now);
+        }
+        snapshot
     }
 }

@@ -18,6 +18,7 @@ mod fixture;
 mod history;
 mod observed;
 mod order;
+mod preview;
 mod report;
 mod settings;
 mod snapshot;
@@ -30,6 +31,6 @@ pub use event::{
 };
 pub use settings::{Isolation, Mode, Quota, Repair, Settings};
 pub use snapshot::{
-    Allocation, Counters, DurationHistogram, Finding, FindingKind, KubeletPolicy, PodReport, PreemptionCause,
-    ResizeOutcome, Snapshot,
+    Allocation, ContainerPreview, Counters, DurationHistogram, Finding, FindingKind, KubeletPolicy, PodPreview,
+    PodReport, PreemptionCause, RepairPreview, ResizeOutcome, Snapshot,
 };

@@ -7,8 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use numapod_cgroupv2::{CgroupId, File};
 use numapod_planner::NodeUsage;
-use numapod_podspec::{Capacity, PendingResize, PodView};
+use numapod_podspec::{Capacity, PendingResize, PodState, PodView, Role};
 use numapod_topology::{CpuSet, Machine, NodeId, NodeSet};
+use serde::{Deserialize, Serialize};
 
 use crate::settings::Mode;
 
@@ -41,12 +42,53 @@ pub struct Snapshot {
     /// The same for the cgroups and systemd's units alone. Pod conditions can be removed only through the API server.
     pub cgroups_released: bool,
     pub counters: Counters,
+    /// Under `mode: audit`, what `enforce` would do.
+    pub preview: Vec<PodPreview>,
+}
+
+/// The JSON form of these three is public, in `numapod preview`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PodPreview {
+    pub namespace: String,
+    pub name: String,
+    pub state: PodState,
+    pub reason: String,
+    /// It was probably meant to have exclusive CPUs, and would have none.
+    #[serde(rename = "nearMiss")]
+    pub is_near_miss: bool,
+    pub cpus: CpuSet,
+    pub containers: Vec<ContainerPreview>,
+    pub repairs: Vec<RepairPreview>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerPreview {
+    pub name: String,
+    pub role: Role,
+    /// Empty while it does not run.
+    pub cpus_now: CpuSet,
+    pub cpus: CpuSet,
+    pub lost_cpus: CpuSet,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RepairPreview {
+    /// Empty for the pod's own cgroup.
+    pub container: String,
+    pub file: String,
+    pub found: String,
+    pub expected: String,
 }
 
 /// How the machine is divided. Under `mode: audit` it is what numapod would do; under the static policy, what the
 /// kubelet did.
 #[derive(Clone, Debug)]
 pub struct Allocation {
+    /// numapod made it, and writes it to the cgroups.
+    pub is_in_force: bool,
+    pub claims: numapod_fleet::Claims,
     pub reserved: CpuSet,
     pub node_pool: CpuSet,
     /// The requests of the containers that run on the node pool.

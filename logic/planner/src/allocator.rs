@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId};
+use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId, NumaNode};
 
 use crate::decide::{Event, Transition};
 use crate::demand::{Demand, Rank};
@@ -17,6 +17,10 @@ use crate::page::Page;
 use crate::placement::{Charge, Claim, Found, Placement, State};
 use crate::reserved::{node_pool, pool_floor};
 use crate::usage::{LargestFit, NodeUsage};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("has CPUs {0}, which are offline, another pod's, or outside its own set")]
+pub struct InvalidClaim(CpuSet);
 
 /// Keys are whatever names a pod for its whole life, such as its UID.
 #[derive(Clone, Debug)]
@@ -41,10 +45,20 @@ pub struct Allocator {
 
 impl Allocator {
     pub fn new(machine: Arc<Machine>, reserved: CpuSet) -> Self {
+        Self::empty(Ledger::new(machine.nodes()), Arc::new(Geometry::new(machine)), reserved)
+    }
+
+    /// An empty one for a machine whose `nodes` differ from this one's only in their amounts of memory. The two share
+    /// their index, so its [`machine`](Self::machine) shows this one's amounts.
+    pub fn alike(&self, nodes: &[NumaNode], reserved: CpuSet) -> Self {
+        Self::empty(Ledger::new(nodes), self.geometry.clone(), reserved)
+    }
+
+    fn empty(ledger: Ledger, geometry: Arc<Geometry>, reserved: CpuSet) -> Self {
         Self {
-            floor: pool_floor(&machine, &reserved, &CpuSet::new()),
-            ledger: Ledger::new(&machine),
-            geometry: Arc::new(Geometry::new(machine)),
+            floor: pool_floor(&geometry.machine, &reserved, &CpuSet::new()),
+            ledger,
+            geometry,
             reserved,
             claims: BTreeMap::new(),
             owed: BTreeSet::new(),
@@ -82,6 +96,58 @@ impl Allocator {
     /// Every online CPU that is neither held nor isolated.
     pub fn node_pool(&self) -> CpuSet {
         node_pool(self.machine(), &self.held)
+    }
+
+    /// Every CPU that a pod could still get.
+    pub fn free(&self) -> CpuSet {
+        &self.usable() - &self.held
+    }
+
+    /// As last [set](Self::set_free_memory).
+    pub fn free_memory(&self) -> &BTreeMap<NodeId, FreeMemory> {
+        &self.free_memory
+    }
+
+    pub(crate) fn geometry(&self) -> &Geometry {
+        &self.geometry
+    }
+
+    pub(crate) fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    /// The claim that an arriving pod would get.
+    pub fn would_give(&self, demand: Demand) -> Claim {
+        let transition = Transition {
+            geometry: &self.geometry,
+            usable: self.usable(),
+            taken: &self.held,
+            ledger: &mut self.ledger.clone(),
+            event: Event::Request,
+            previous: None,
+            found: Found::default(),
+        };
+        transition.decide(demand, Rank::default())
+    }
+
+    /// Takes in a claim as another allocator made it, and decides nothing.
+    pub fn restore(&mut self, key: &str, mut claim: Claim) -> Result<(), InvalidClaim> {
+        self.withdraw(key);
+        let mut wrong = &claim.held() - &(self.machine().online() - &self.held);
+        if let Some(placement) = &claim.placement {
+            wrong |= &(&placement.exclusive.values().collect::<CpuSet>() - &placement.cpus);
+        }
+        if !wrong.is_empty() {
+            return Err(InvalidClaim(wrong));
+        }
+        if let Some(placement) = &mut claim.placement {
+            placement.memory = placement.memory.iter().filter_map(|&charge| self.ledger.book(charge)).collect();
+        }
+        self.enter(key, claim);
+        if !self.floor.is_disjoint(&self.held) {
+            self.floor = pool_floor(self.machine(), &self.reserved, &self.held);
+        }
+        Ok(())
     }
 
     /// An arrival or a resize; an equal demand changes nothing. CPUs given up drain until [`settle`](Self::settle).
@@ -163,7 +229,7 @@ impl Allocator {
         let before = self.claims.clone();
         self.floor = pool_floor(&machine, &reserved, &self.held);
         self.reserved = reserved;
-        self.ledger = Ledger::new(&machine);
+        self.ledger = Ledger::new(machine.nodes());
         self.ledger.set_available(&self.free_memory);
         self.geometry = Arc::new(Geometry::new(machine));
 
@@ -227,7 +293,7 @@ impl Allocator {
         largest
     }
 
-    fn usable(&self) -> CpuSet {
+    pub(crate) fn usable(&self) -> CpuSet {
         &(self.machine().online() - &self.reserved) - &self.floor
     }
 

@@ -1,30 +1,42 @@
 //! What a pod asks of the planner, and its place in the queue when it cannot have it.
 
 use std::collections::BTreeMap;
+use std::ops::Not;
 
 use numapod_topology::NodeSet;
+use serde::{Deserialize, Serialize};
 
 use crate::page::Page;
 
 /// A pod's needs and rules, with nothing of Kubernetes left in them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Demand {
     /// The size of the pod set; what exclusive containers leave is the pod pool. Without it there is no pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<u32>,
     /// Each exclusive container, and its CPU count.
     pub exclusive: Vec<(String, u32)>,
     /// A container runs on the pod pool, so a budget must leave at least one CPU for it.
+    #[serde(skip_serializing_if = "Not::not")]
     pub needs_pool: bool,
     pub memory_bytes: u64,
     /// Bytes, by page size in bytes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub hugepages: BTreeMap<u64, u64>,
+    #[serde(skip_serializing_if = "Not::not")]
     pub single_node: bool,
+    #[serde(skip_serializing_if = "Not::not")]
     pub whole_cores: bool,
+    #[serde(skip_serializing_if = "Not::not")]
     pub bind_memory: bool,
+    #[serde(skip_serializing_if = "NodeSet::is_empty")]
     pub device_nodes: NodeSet,
     /// The nodes that the kubelet's Memory Manager chose. They are followed, not judged.
+    #[serde(skip_serializing_if = "NodeSet::is_empty")]
     pub memory_nodes: NodeSet,
     /// Where a running pod's pages are: a preference among equally few nodes.
+    #[serde(skip_serializing_if = "NodeSet::is_empty")]
     pub near: NodeSet,
 }
 
@@ -50,7 +62,7 @@ impl Demand {
 }
 
 /// Orders the pods that are owed CPUs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rank {
     pub priority: i32,
     /// When the wait began, on any clock: smaller has waited longer.

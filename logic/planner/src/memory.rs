@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use numapod_topology::{CpuSet, FreeMemory, Machine, MemoryKind, NodeId, NodeSet};
+use numapod_topology::{CpuSet, FreeMemory, Machine, MemoryKind, NodeId, NodeSet, NumaNode};
 
 use crate::demand::Demand;
 use crate::geometry::{Domains, Geometry};
@@ -57,11 +57,10 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn new(machine: &Machine) -> Self {
-        let nodes: Vec<NodeId> = machine.nodes().iter().map(|node| node.id).collect();
+    pub(crate) fn new(numa_nodes: &[NumaNode]) -> Self {
+        let nodes: Vec<NodeId> = numa_nodes.iter().map(|node| node.id).collect();
         let mut banks = BTreeMap::new();
-        for (index, node) in machine.nodes().iter().enumerate().filter(|(_, node)| node.memory_kind == MemoryKind::Dram)
-        {
+        for (index, node) in numa_nodes.iter().enumerate().filter(|(_, node)| node.memory_kind == MemoryKind::Dram) {
             let huge = node.hugepages.iter().map(|(&size, &bytes)| (Page::Huge(size), bytes));
             for (page, bytes) in huge.chain([(Page::Ordinary, node.memory_bytes)]) {
                 banks.entry(page).or_insert_with(|| vec![Bank::default(); nodes.len()])[index].capacity = bytes;
@@ -103,6 +102,12 @@ impl Ledger {
     fn room(&self, page: Page, domain: usize, asks_kernel: bool) -> u64 {
         let bank = self.bank(page, domain);
         (bank.capacity - bank.planned).min(bank.available.filter(|_| asks_kernel).unwrap_or(u64::MAX))
+    }
+
+    pub(crate) fn has_room_beyond(&self, other: &Self) -> bool {
+        let has_more = |page, domain, asks| self.room(page, domain, asks) > other.room(page, domain, asks);
+        let mut banks = self.banks.keys().flat_map(|&page| (0..self.nodes.len()).map(move |domain| (page, domain)));
+        banks.any(|(page, domain)| has_more(page, domain, false) || has_more(page, domain, true))
     }
 
     fn has_ordinary(&self, domain: usize) -> bool {

@@ -65,6 +65,13 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// One that only keeps others off this placement.
+    pub fn holding(placement: Placement) -> Self {
+        let demand = Demand { budget: Some(placement.cpus.count()), ..Demand::default() };
+        let (rank, draining, reason) = Default::default();
+        Self { demand, rank, state: State::Placed, placement: Some(placement), draining, reason }
+    }
+
     /// Every CPU that no other pod may use.
     pub fn held(&self) -> CpuSet {
         self.placement.as_ref().map_or_else(|| self.draining.clone(), |placement| &placement.cpus | &self.draining)

@@ -1,6 +1,7 @@
 //! All that numapod keeps of a Pod.
 
 use jiff::Timestamp;
+use numapod_planner::Rank;
 use serde::{Deserialize, Serialize};
 
 use crate::annotations::Annotations;
@@ -89,6 +90,12 @@ impl PodFacts {
     /// Whether its condition says that it had exclusive CPUs, and is no longer eligible.
     pub fn has_lost_cpus(&self) -> bool {
         self.condition.as_ref().is_some_and(PlacedCondition::is_lost_cpus)
+    }
+
+    /// Age counts from the pod's creation, so that the order of waiting outlives the agent.
+    pub fn rank(&self) -> Rank {
+        let created = self.created.and_then(|at| u64::try_from(at.as_second()).ok());
+        Rank { priority: self.priority, since: created.unwrap_or(u64::MAX) }
     }
 
     /// Whether the kubelet ends other pods to admit it, or a resize of it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::quantity::format_bytes;
-use crate::{PodFacts, Resource, Resources};
+use crate::{Counting, PodFacts, Resource, Resources};
 
 /// What a node has allocatable, less what pods have requested.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -22,6 +22,24 @@ impl Headroom {
     /// What a pod that requests `wanted` lacks, which is zero if it fits. It never lacks what it does not request.
     pub fn shortfall(&self, wanted: Resources) -> Resources {
         wanted.saturating_sub(self.resources)
+    }
+
+    pub fn left(&self) -> Resources {
+        self.resources
+    }
+
+    /// Whether [`admit`](Self::admit) would take a pod with these requests.
+    pub fn holds(&self, wanted: Resources, hugepages: &BTreeMap<u64, u64>) -> bool {
+        self.shortfall(wanted).is_zero()
+            && hugepages.iter().all(|(page, &asked)| asked <= self.hugepages.get(page).copied().unwrap_or(0))
+    }
+
+    /// Takes what the scheduler counts for a pod that is on the node, whether or not there is room.
+    pub fn count(&mut self, pod: &PodFacts, counting: Counting) {
+        self.resources = self.resources.saturating_sub(pod.committed(counting));
+        for (page, bytes) in pod.hugepages(&pod.desired) {
+            self.hugepages.entry(page).and_modify(|left| *left = left.saturating_sub(bytes));
+        }
     }
 
     /// `hugepages` is bytes by page size.

@@ -26,7 +26,15 @@ pub struct Config {
     pub isolation: Isolation,
     /// The default, `[::]`, stands for every address of either family, also on a node without IPv6.
     pub metrics_address: SocketAddr,
+    pub node_placement: NodePlacement,
     pub paths: Paths,
+}
+
+/// Whether the agent publishes its node in the API.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodePlacement {
+    pub enabled: bool,
 }
 
 /// Where the agent finds the host's files, as seen from its own mount namespace.
@@ -56,6 +64,7 @@ impl Default for Config {
             reclaim: true,
             isolation: Isolation::default(),
             metrics_address: (Ipv6Addr::UNSPECIFIED, 9847).into(),
+            node_placement: NodePlacement { enabled: true },
             paths: Paths::default(),
         }
     }

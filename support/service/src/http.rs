@@ -4,13 +4,18 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use nix::errno::Errno;
+use prometheus_client::encoding::text;
+use prometheus_client::registry::Registry;
 use socket2::{Domain, Socket, Type};
 use tokio_stream::wrappers::TcpListenerStream;
 
@@ -42,6 +47,18 @@ fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
     connections::listen(socket, &address.into()).map(Into::into)
 }
 
+/// `/metrics` from a registry, and a `/healthz` that answers for as long as the process does.
+pub fn metrics_router(registry: Registry) -> Router {
+    let registry = Arc::new(registry);
+    let encode = move || {
+        let mut body = String::new();
+        text::encode(&mut body, &registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
+        let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+        Ok::<_, StatusCode>(([(header::CONTENT_TYPE, content_type)], body))
+    };
+    Router::new().route("/metrics", get(move || std::future::ready(encode()))).route("/healthz", get(async || "ok\n"))
+}
+
 /// Serves until the future is dropped, which also ends every connection.
 pub async fn serve(listener: tokio::net::TcpListener, router: Router) {
     let mut server = http1::Builder::new();
@@ -50,10 +67,27 @@ pub async fn serve(listener: tokio::net::TcpListener, router: Router) {
         .header_read_timeout(HEADER_TIMEOUT)
         .keep_alive(false)
         .max_buf_size(MAX_REQUEST_BYTES);
-    connections::accept(TcpListenerStream::new(listener), MAX_CONNECTIONS, |stream| {
+    serve_with(server, listener, router, MAX_CONNECTIONS, CONNECTION_TIMEOUT).await;
+}
+
+/// For a port that only the pod's own programs reach. They keep their connections for as long as they like.
+pub async fn serve_trusted(listener: tokio::net::TcpListener, router: Router, max_connections: usize) {
+    let mut server = http1::Builder::new();
+    server.header_read_timeout(None);
+    serve_with(server, listener, router, max_connections, Duration::MAX).await;
+}
+
+async fn serve_with(
+    server: http1::Builder,
+    listener: tokio::net::TcpListener,
+    router: Router,
+    most: usize,
+    time: Duration,
+) {
+    connections::accept(TcpListenerStream::new(listener), most, |stream| {
         let connection = server.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone()));
         async move {
-            if let Ok(Err(error)) = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await {
+            if let Ok(Err(error)) = tokio::time::timeout(time, connection).await {
                 tracing::debug!(%error, "an HTTP connection failed");
             }
         }

@@ -34,7 +34,8 @@ where
 {
     let collection = Request::new(K::url_path(&(), namespace));
     for _ in 0..MAX_PAGES {
-        let request = collection.list(&params).map_err(kube::Error::BuildRequest)?;
+        let request = if K::metadata_api() { collection.list_metadata(&params) } else { collection.list(&params) };
+        let request = request.map_err(kube::Error::BuildRequest)?;
         let page: Page<Wire> = within(page_timeout, client.request(request)).await?;
         page.items.into_iter().flatten().map(K::from).for_each(&mut visit);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());

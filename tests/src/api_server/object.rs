@@ -7,10 +7,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 /// What a field selector may name.
-pub(super) const FIELDS: [&str; 10] = [
+pub(super) const FIELDS: [&str; 11] = [
     "metadata.name",
     "metadata.namespace",
     "spec.nodeName",
+    "spec.schedulerName",
     "status.phase",
     "reason",
     "type",

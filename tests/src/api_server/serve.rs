@@ -57,6 +57,15 @@ fn answer(state: &mut State, request: &Request) -> Result<Body, Refusal> {
             let since = request.parameter("resourceVersion").parse().unwrap_or(0);
             return Ok(Body::new(Lines(store.watch(Selector::of(request)?, since))));
         }
+        Verb::Create if request.subresource == "binding" => {
+            let mut pod = store.read(&key).ok_or_else(missing)?;
+            if !pod["spec"]["nodeName"].is_null() {
+                return Err(Refusal::new(409, "the pod is already assigned to a node"));
+            }
+            pod["spec"]["nodeName"] = request.body["target"]["name"].clone();
+            store.write(key, pod);
+            json!({"apiVersion": "v1", "kind": "Status", "status": "Success", "code": 201})
+        }
         Verb::Create => create(store, request)?,
         Verb::Update | Verb::Patch => {
             let mut changed = change(store.read(&key).ok_or_else(missing)?, request)?;
@@ -145,6 +154,8 @@ fn change(mut stored: Value, request: &Request) -> Result<Value, Refusal> {
     match request.subresource.as_str() {
         "status" => stored["status"] = sent["status"].take(),
         "resize" => stored["spec"] = sent["spec"].take(),
+        // It has no subresource for its status.
+        _ if request.plural == "nodeplacements" => stored = sent,
         _ => {
             let status = stored.get_mut("status").map_or(Value::Null, Value::take);
             patch::merge(&mut sent, &json!({"status": null}), false);

@@ -1,13 +1,12 @@
 //! Installs, stops and questions numapod on the lab, through its chart.
 
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-use super::cluster::{http_get, run};
-use super::{AGENT_NAMESPACE, Lab, Metrics, Pod, eventually, repository};
+use super::cluster::{http_get, output, run};
+use super::{AGENT_NAMESPACE, Lab, Metrics, Pod, binary, eventually, repository};
 
 /// Where the agent's port 9847 appears on the host's loopback.
 pub(super) const METRICS_PORT: u16 = 19847;
@@ -20,7 +19,7 @@ fn lab_values() -> Result<Value> {
 }
 
 impl Lab {
-    fn helm(&self, args: &[&str], input: &str) -> Result<String> {
+    pub(super) fn helm(&self, args: &[&str], input: &str) -> Result<String> {
         self.command_with_input(&[&["helm", "--namespace", AGENT_NAMESPACE], args].concat(), input.as_bytes())
     }
 
@@ -154,12 +153,11 @@ impl Lab {
         Ok((status.parse()?, text.into()))
     }
 
-    /// Runs `numapod capacity -o json` on the host as the administrator, and gives its exit status and its report.
-    pub fn capacity(&self) -> Result<(Option<i32>, Value)> {
-        let binary = env::var_os("NUMAPOD_BIN").map_or_else(|| repository().join("target/release/numapod"), Into::into);
-        let output =
-            Command::new(&binary).args(["capacity", "-o", "json", "--kubeconfig"]).arg(self.kubeconfig()).output();
-        let output = output.with_context(|| format!("cannot run {}", binary.display()))?;
+    /// Runs `numapod ARGS -o json` on the host as the administrator, and gives its exit status and its report.
+    pub fn ask(&self, args: &[&str], input: &str) -> Result<(Option<i32>, Value)> {
+        let kubeconfig = format!("--kubeconfig={}", self.kubeconfig().display());
+        let args = [args, &["-o", "json", &kubeconfig]].concat();
+        let output = output(&[binary().display().to_string()], &args, input.as_bytes())?;
         let report = serde_json::from_slice(&output.stdout);
         Ok((output.status.code(), report.with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?))
     }

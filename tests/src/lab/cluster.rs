@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Kernel, Manifest, Pod, Settings, View, eventually};
 
 /// Runs a program to its end or its time limit, whatever its exit status.
-fn output(program: &[String], args: &[&str], input: &[u8]) -> Result<Output> {
+pub(super) fn output(program: &[String], args: &[&str], input: &[u8]) -> Result<Output> {
     // A file, unlike a pipe, cannot fill up while the program's output waits to be read.
     let mut stdin = tempfile::tempfile()?;
     stdin.write_all(input)?;

@@ -20,6 +20,11 @@ pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
 }
 
+/// The `numapod` that runs on the host.
+pub fn binary() -> PathBuf {
+    env::var_os("NUMAPOD_BIN").map_or_else(|| repository().join("target/release/numapod"), Into::into)
+}
+
 /// Runs one test with the lab to itself. If it fails, prints what a person would look at next.
 pub fn scenario(test: impl FnOnce(&Lab) -> Result<()>) -> Result<()> {
     static TURN: Mutex<()> = Mutex::new(());
@@ -48,7 +53,7 @@ pub enum CpuPolicy {
 pub struct Lab {
     cluster: Cluster,
     script: String,
-    run_folder: PathBuf,
+    pub(super) run_folder: PathBuf,
 }
 
 impl Deref for Lab {
@@ -152,8 +157,13 @@ impl Lab {
         let file = self.run_folder.join("admission.json");
         let written = configuration.map(|it| fs::write(&file, it.to_string())).transpose()?;
         let setting = format!("ADMISSION_CONFIG={}", written.map(|()| file.display().to_string()).unwrap_or_default());
+        self.restart_api(&setting)
+    }
+
+    /// With one of the lab's variables set, as in `API_EXTRA=--v=4`.
+    pub fn restart_api(&self, setting: &str) -> Result<()> {
         self.command(&["api", "stop"])?;
-        run(&["env".into()], &[&setting, &self.script, "api", "start"], b"").map(drop)
+        run(&["env".into()], &[setting, &self.script, "api", "start"], b"").map(drop)
     }
 
     /// Undoes every fault that a test may have been cut off in.

@@ -27,7 +27,7 @@ impl Service {
 impl Agent for Service {
     async fn get_status(&self, _: Request<v1::GetStatusRequest>) -> Answer<v1::Status> {
         self.0.finish_checks().await;
-        Ok(Response::new(messages::status(&self.0)))
+        Ok(Response::new(messages::status(&self.0.snapshot(), &self.0)))
     }
 
     async fn get_topology(&self, _: Request<v1::GetTopologyRequest>) -> Answer<v1::Topology> {

@@ -12,8 +12,7 @@ use crate::health::SourceStatus;
 use crate::publish::names::{pending_parts, policy_name};
 use crate::publish::trust::Trust;
 
-pub(super) fn status(handle: &Handle) -> v1::Status {
-    let snapshot = handle.snapshot();
+pub(crate) fn status(snapshot: &Snapshot, handle: &Handle) -> v1::Status {
     let source = |status: SourceStatus| v1::Source {
         name: status.source.as_str().into(),
         problem: status.problem.unwrap_or_default(),
@@ -28,7 +27,7 @@ pub(super) fn status(handle: &Handle) -> v1::Status {
         sources: handle.health.sources().into_iter().map(source).collect(),
         warnings: snapshot.warnings.clone(),
         findings: snapshot.findings.iter().map(finding).collect(),
-        unjudged: unjudged(&Trust::of(&snapshot, handle)),
+        unjudged: unjudged(&Trust::of(snapshot, handle)),
     }
 }
 
@@ -56,7 +55,7 @@ pub(super) fn topology(machine: &Machine) -> v1::Topology {
     }
 }
 
-pub(super) fn capacity(allocation: &Allocation, sums: Option<&Capacity>) -> v1::Capacity {
+pub(crate) fn capacity(allocation: &Allocation, sums: Option<&Capacity>) -> v1::Capacity {
     v1::Capacity {
         cpu_millis: sums.map(|sums| resource_capacity(sums, |amount| amount.cpu_millis)),
         memory_bytes: sums.map(|sums| resource_capacity(sums, |amount| amount.memory_bytes)),
@@ -98,7 +97,7 @@ fn numa_use(node: &NodeUsage) -> v1::NumaUse {
     }
 }
 
-pub(super) fn placements(snapshot: &Snapshot) -> Option<v1::Placements> {
+pub(crate) fn placements(snapshot: &Snapshot) -> Option<v1::Placements> {
     snapshot.allocation.as_ref().map(|allocation| v1::Placements {
         shared_cpus: allocation.node_pool.to_string(),
         reserved_cpus: allocation.reserved.to_string(),
@@ -151,11 +150,15 @@ fn unjudged(trust: &Trust) -> Vec<String> {
     trust.unjudged.iter().map(|&what| what.into()).collect()
 }
 
+pub(crate) fn details(pod: &PodReport) -> Vec<String> {
+    [&*pod.view.details, &pod.view.warnings].concat()
+}
+
 pub(super) fn explanation(report: &PodReport, snapshot: &Snapshot, trust: &Trust) -> v1::Explanation {
     let is_its = |finding: &&Finding| finding.namespace == report.view.namespace && finding.pod == report.view.name;
     v1::Explanation {
         pod: Some(pod(report)),
-        details: [&*report.view.details, &report.view.warnings].concat(),
+        details: details(report),
         findings: snapshot.findings.iter().filter(is_its).map(finding).collect(),
         mode: snapshot.mode.as_str().into(),
         unjudged: unjudged(trust),

@@ -3,7 +3,7 @@
 mod agent;
 mod authority;
 mod merge;
-mod messages;
+pub(super) mod messages;
 mod pod_resources;
 mod ready;
 #[cfg(test)]

@@ -6,6 +6,7 @@ mod commands;
 mod harm;
 mod outages;
 mod placement;
+mod published;
 mod removal;
 mod reports;
 mod resize;

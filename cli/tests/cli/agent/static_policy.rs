@@ -4,14 +4,14 @@ use numapod_podresources_proto::{ContainerResources, PodResources};
 
 use super::*;
 
-fn static_node() -> Node {
+pub(super) fn static_node() -> Node {
     let node = bare_node();
     node.pod_resources.set_allocatable_cpus(&set("1-15"));
     node
 }
 
 /// `cpus` is the pod-level field of 1.37.
-fn assign(node: &Node, pod: &str, cpus: &str, containers: &[(&str, &str)]) {
+pub(super) fn assign(node: &Node, pod: &str, cpus: &str, containers: &[(&str, &str)]) {
     let ids = |list| set(list).iter().map(|cpu| cpu.0.into()).collect();
     let container =
         |&(name, cpus): &(&str, _)| ContainerResources { name: name.into(), cpu_ids: ids(cpus), ..Default::default() };

@@ -4,6 +4,7 @@ mod autoscalers;
 mod bounds;
 mod mirror;
 mod owners;
+pub(crate) mod placements;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -81,7 +82,7 @@ impl Cluster {
             allocatable: pods.iter().filter_map(allocatable).collect(),
             quotas: self.quotas.in_namespace(namespace)?.iter().flat_map(|it| it.to_vec()).collect(),
             limit_ranges: self.limit_ranges.in_namespace(namespace)?.iter().flat_map(|it| it.to_vec()).collect(),
-            places: 0,
+            ..Room::default()
         };
         let mut around = Surroundings { room, ..Surroundings::default() };
         let (vpas, hpas) = (self.vpas.in_namespace(namespace)?, self.hpas.in_namespace(namespace)?);

@@ -29,7 +29,7 @@ pub(crate) use self::room::{LimitRange, Quota, Room, Usage};
 use self::step::step;
 pub(crate) use self::track::{Answer, answered};
 pub(crate) use self::trend::Trend;
-use crate::crd::Record;
+use crate::crd::{Outcome, Record, State};
 use crate::selected_pod::SelectedPod;
 
 /// By pod UID, how long each signal has been past its threshold. Losing it only makes the windows start again.
@@ -40,6 +40,31 @@ pub(crate) struct Decision {
     /// Parallel to `Input::pods`.
     pub(crate) records: Vec<Record>,
     pub(crate) notes: Vec<Note>,
+}
+
+/// The placed pods that [`decide`] might change, and whose nodes' free CPUs it so needs.
+pub(crate) fn changing<'a>(
+    input: Input<'a>,
+    room: &Room,
+    previous: &[Record],
+    trends: &Trends,
+) -> Vec<&'a SelectedPod> {
+    if !input.pods.iter().any(|pod| pod.is_placed()) {
+        return Vec::new();
+    }
+    // One that is queued or blocked now may get the place or the quota of one that turns out to be blocked.
+    let may_change = |record: &Record| {
+        matches!(record.state, State::Recommended | State::Queued | State::Blocked)
+            || record.change.as_ref().is_some_and(|change| change.outcome == Outcome::Decided)
+    };
+    let records = decide(input, room.clone(), previous, &mut trends.clone()).records;
+    input
+        .pods
+        .iter()
+        .zip(&records)
+        .filter(|(pod, record)| pod.is_placed() && may_change(record))
+        .map(|(pod, _)| &**pod)
+        .collect()
 }
 
 pub(crate) fn decide(input: Input<'_>, mut room: Room, previous: &[Record], trends: &mut Trends) -> Decision {

@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use kube::core::{Selector, SelectorExt};
+use numapod_fleet::{Node, Resize};
 use numapod_podspec::{ContainerKind, Headroom, PodFacts, PodSize, Resource, Resources};
 
 use crate::selected_pod::{Part, SelectedPod};
@@ -43,6 +44,8 @@ pub(crate) struct LimitRange {
 pub(crate) struct Room {
     /// By node name.
     pub(crate) allocatable: HashMap<String, Resources>,
+    /// By node name, for the nodes that have a `NodePlacement`. The error says why it cannot be gone by.
+    pub(crate) placements: HashMap<String, Result<Node, String>>,
     pub(crate) quotas: Vec<Quota>,
     pub(crate) limit_ranges: Vec<LimitRange>,
     /// How many more pods may start a resize.
@@ -88,12 +91,29 @@ impl Room {
                 return Err(format!("LimitRange {} has a {end} of {}", range.name, resource.format(bound)));
             }
         }
-        self.limit_ranges.iter().try_for_each(|range| range.check_defaults(facts))
+        self.limit_ranges.iter().try_for_each(|range| range.check_defaults(facts))?;
+        if resource == Resource::Cpu { self.check_exclusive_cpus(pod, to) } else { Ok(()) }
     }
 
-    /// Counts a decided growth, so that the pods after it do not plan with the same quota.
+    /// The kubelet admits a growth by the node's sums, which say nothing of NUMA nodes or whole cores.
+    fn check_exclusive_cpus(&self, pod: &SelectedPod, to: &PodSize) -> Result<(), String> {
+        let cpus = |size: &PodSize| pod.facts.container_requests(size).cpu_millis;
+        let grows = growth(&pod.facts, to, Resource::Cpu, Usage::Requests) > 0 || cpus(to) > cpus(&pod.facts.desired);
+        let Some(node) = self.placements.get(&pod.node).filter(|_| grows && pod.is_placed()) else { return Ok(()) };
+        let node =
+            node.as_ref().map_err(|cause| format!("the free CPUs of node {} are unknown, as {cause}", pod.node))?;
+        match node.judge_resize(&pod.facts, to) {
+            Resize::Fits => Ok(()),
+            Resize::Short(reason) | Resize::Never(reason) => Err(format!("the pod would be short: {reason}")),
+        }
+    }
+
+    /// Counts a decided growth, so that the pods after it do not plan with the same quota or CPUs.
     pub(super) fn take(&mut self, pod: &SelectedPod, to: &PodSize) {
         self.places = self.places.saturating_sub(1);
+        if let Some(Ok(node)) = self.placements.get_mut(&pod.node) {
+            node.grow(&pod.facts, to);
+        }
         for quota in self.quotas.iter_mut().filter(|quota| quota.scopes.matches(&pod.quota_scopes)) {
             quota.left = quota.left.saturating_sub(growth(&pod.facts, to, quota.resource, quota.usage));
         }

@@ -1,6 +1,7 @@
 //! What the API server and the kubelet would make of a resize, foreseen before it is sent.
 
 use numapod_tests::api_server::{Refusal, Verb};
+use numapod_tests::stand_ins::{StandIn, facts};
 use serde_json::{Value, json};
 
 use crate::stage::{NAMESPACE, POLICIES, Stage, apply, guaranteed};
@@ -174,4 +175,31 @@ fn on_1_33_memory_that_cannot_be_withdrawn_pauses_the_pod_and_says_why() {
     let _replica = stage.start();
     stage.until_condition("Supported", "False", "cannot lower a memory limit");
     assert_eq!((stage.record()["pause"]["reason"].as_str(), stage.resizes().len()), (Some("UndoFailed"), 1));
+}
+
+#[test]
+fn a_growth_that_would_leave_its_pod_short_is_not_sent_until_there_is_room() {
+    let stage = Stage::with_busy_pod(json!({}));
+    stage.edit_pod(|pod| {
+        pod["metadata"]["annotations"] = json!({"numapod.io/alignment": "single-node"});
+        pod["status"]["conditions"] = json!([{"type": "numapod.io/Placed", "status": "True", "reason": "Placed"}]);
+    });
+    let mut node = StandIn::new("node", "pack:2 [numa(memory=16GiB)] core:4 pu:1");
+    put_neighbour(&stage, "1");
+    for name in ["a", "neighbour"] {
+        assert!(node.admit(&facts(&stage.api.get("pods", NAMESPACE, name).unwrap())));
+    }
+    stage.api.put(node.placement());
+    let _replica = stage.start();
+    stage.until_condition("Blocked", "True", "the pod would be short");
+
+    node.release(&facts(&stage.api.get("pods", NAMESPACE, "neighbour").unwrap()).uid);
+    let mut stopped = node.placement();
+    stopped["status"]["stopped"] = true.into();
+    stage.api.put(stopped);
+    stage.until_condition("Blocked", "True", "unknown, as its agent has stopped");
+    assert!(stage.resizes().is_empty());
+
+    stage.api.put(node.placement());
+    stage.until_change("Resize", "Sent");
 }

@@ -18,6 +18,8 @@ use crate::settings::{Mode, Settings};
 pub(crate) fn allocate(last: Option<Claims>, tree: &Tree, settings: &Settings, clock: &Clock) -> Claims {
     let observed = tree.observed;
     let (placer, machine) = (Placer::of(observed, settings.mode), &observed.machine);
+    // An audit shows what `enforce` would give, and that starts with a new agent, which has no earlier claims.
+    let last = last.filter(|_| placer != Placer::Nobody || settings.mode != Mode::Audit);
     let reserved = reserved(observed, settings, last.as_ref().filter(|last| last.placer != Placer::Kubelet));
     let basis = (settings.mode, observed.kubelet.revision);
     let is_same_machine = |claims: &Claims| Arc::ptr_eq(claims.allocator.machine(), machine);

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use numapod_cgroupv2::{QosClass, values};
 use numapod_planner::{Claim, Demand, Rank};
-use numapod_podspec::Qos;
+use numapod_podspec::{PodFacts, Qos};
 use numapod_topology::CpuSet;
 
 use crate::clock::Clock;
@@ -30,10 +30,8 @@ pub(super) fn demand(pod: &Pod, claim: Option<&Claim>, is_bound: bool) -> Option
     Some(demand)
 }
 
-/// Age counts from the pod's creation, so that the order of waiting outlives the agent.
 pub(super) fn rank(pod: &Pod) -> Rank {
-    let created = pod.facts().and_then(|facts| facts.created).and_then(|at| u64::try_from(at.as_second()).ok());
-    Rank { priority: pod.facts().map_or(0, |facts| facts.priority), since: created.unwrap_or(u64::MAX) }
+    pod.facts().map_or(Rank { priority: 0, since: u64::MAX }, PodFacts::rank)
 }
 
 /// Whether a new pod's placement, or its audit under the static policy, depends on an answer from PodResources.

@@ -7,6 +7,8 @@ use crate::clock::Clock;
 use crate::effect::Probe;
 
 const FREE_MEMORY_AGE: SignedDuration = SignedDuration::from_secs(1);
+/// With no pod here that needs the figures, the scheduler may still have one.
+const PUBLISHED_FREE_MEMORY_AGE: SignedDuration = SignedDuration::from_secs(30);
 const PAGES_AGE: SignedDuration = SignedDuration::from_secs(30);
 /// No event tells when a partition outside `kubepods` gives its CPUs back.
 const HOST_PARTITION_AGE: SignedDuration = SignedDuration::from_secs(2);
@@ -25,7 +27,8 @@ pub(crate) fn probes(observed: &mut Observed, clock: &Clock) -> Vec<Probe> {
             probes.push(Probe::Pages(uid.clone()));
         }
     }
-    if needs_free_memory && clock.is_stale(observed.free_memory_asked, FREE_MEMORY_AGE) {
+    let age = if needs_free_memory { FREE_MEMORY_AGE } else { PUBLISHED_FREE_MEMORY_AGE };
+    if clock.is_stale(observed.free_memory_asked, age) {
         observed.free_memory_asked = Some(clock.now);
         probes.push(Probe::FreeMemory);
     }

@@ -14,7 +14,7 @@ use super::pod::Pods;
 use crate::effect::PodRef;
 use crate::event::NodeResources;
 use crate::settings::Mode;
-use crate::snapshot::Counters;
+use crate::snapshot::{Counters, KubeletPolicy};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Observed {
@@ -115,6 +115,17 @@ impl Observed {
             self.all_mems =
                 nodes.filter(|it| it.memory_bytes > 0 || !it.hugepages.is_empty()).map(|it| it.id).collect();
         }
+    }
+
+    /// The same pods on a node whose kubelet has been switched to the CPU policy `none`.
+    pub(crate) fn without_static_policy(&self) -> Self {
+        let mut then = self.clone();
+        (then.kubelet.policy, then.kubelet.allocatable_cpus) = (Some(KubeletPolicy::None), CpuSet::new());
+        for container in then.pods.values_mut().flat_map(|pod| &mut pod.containers) {
+            (container.cgroup.state.cpus, container.resources.cpus) = (CpuSet::new(), None);
+        }
+        then.fit_machine(true);
+        then
     }
 
     /// The CPUs that a partition outside `kubepods` has taken. Any partition inside it is listed as exclusive there.

@@ -27,6 +27,10 @@ pub(crate) fn admission(
         (None, _) if spec.intent.demand.is_some() && obstacle.is_none() && !pod.is_ending() => {
             Admission::Undecided("the kubelet has not said where the pod's devices and memory are yet")
         }
+        // The kubelet can start an ephemeral container before the watch has brought it.
+        (Some(_), _) if pod.containers.iter().any(|it| it.is_starting() && it.index.is_none()) => {
+            Admission::Undecided("a container's spec has not reached the agent yet")
+        }
         (_, Some(Progress::UnderWay)) => Admission::Undecided("its cgroups are still being written"),
         _ if !spec.intent.required => Admission::Start,
         (Some(claim), _) if claim.placement.is_none() => Admission::Refuse(claim.reason.to_string()),

@@ -38,6 +38,7 @@ pub(crate) fn snapshot(
         released: false,
         cgroups_released: false,
         counters: counters(observed, history),
+        preview: Vec::new(),
     };
     let Some(claims) = claims else { return snapshot };
     // The allocator counts the CPUs of others' partitions as reserved, but the kernel keeps the node pool off them.
@@ -103,7 +104,11 @@ fn allocation(observed: &Observed, claims: &Claims, node_pool: CpuSet, node_pool
         claims.fold(0u32, |sum, claim| sum.saturating_add(claim.owed_cpus()))
     };
     let (bound, largest_fit) = (claims.bound.values().collect::<NodeSet>(), allocator.largest_fit());
+    let mut published = numapod_fleet::Claims::of(allocator);
+    published.pods.extend(claims.obstacles.keys().map(|uid| (uid.to_string(), Default::default())));
     Allocation {
+        is_in_force: claims.placer == Placer::Numapod,
+        claims: published,
         reserved: &claims.reserved & observed.online(),
         node_pool,
         node_pool_requested_millis,

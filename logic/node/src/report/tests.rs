@@ -1,9 +1,9 @@
 use numapod_podspec::{ConditionReason, PlacedCondition, PodFacts};
 
-use super::{effects, snapshot};
+use super::{admission, effects, snapshot};
 use crate::clock::Clock;
-use crate::effect::Effect;
-use crate::event::Event;
+use crate::effect::{Admission, Effect};
+use crate::event::{Event, Phase, RuntimeContainer};
 use crate::fixture::*;
 use crate::settings::Mode;
 
@@ -89,4 +89,23 @@ fn a_pod_whose_cgroups_stay_empty_as_in_a_sandbox_is_not_placed() {
     node.wait(11);
     node.settle();
     assert_eq!(state(sent(&mut node)), Some((ConditionReason::NotEligible, false)));
+}
+
+#[test]
+fn a_container_that_the_spec_lacks_so_far_is_held_at_its_start() {
+    let mut node = Fixture::with([single("db", "2")]);
+    node.settle();
+    let admit = |node: &mut Fixture| {
+        let outcome = node.cycle().outcome;
+        admission("db", &node.observed, node.claims.as_ref(), &outcome, &node.settings)
+    };
+    assert!(matches!(admit(&mut node), Admission::Start));
+
+    let shell = container("db", "shell");
+    node.files.insert(shell.clone(), Default::default());
+    node.set(&shell, numapod_cgroupv2::Setting::CpuWeight(1));
+    let (pod_uid, id, name, resources) = ("db".into(), "shell".into(), "shell".into(), Default::default());
+    let (phase, has_devices, cpu_shares) = (Phase::Starting, false, None);
+    node.observe(Event::Container(RuntimeContainer { pod_uid, id, name, phase, has_devices, cpu_shares, resources }));
+    assert!(matches!(admit(&mut node), Admission::Undecided(cause) if cause.contains("a container's spec")));
 }

@@ -256,6 +256,12 @@ impl<'a> Search<'a> {
     }
 }
 
+/// What each domain has of these CPUs.
+pub(crate) fn stock_by_domain(geometry: &Geometry, available: CpuSet) -> Vec<Stock> {
+    let inventory = Inventory::new(geometry, available);
+    (0..geometry.domains.len()).map(|domain| inventory.stock(&[domain])).collect()
+}
+
 impl<'a> Query<'a> {
     /// CPUs alone, with no rule on nodes.
     pub(crate) fn new(available: &'a CpuSet, want: &'a Want, beside: &'a CpuSet) -> Self {

@@ -9,6 +9,7 @@ mod driver;
 mod exactness;
 mod memory;
 mod oracle;
+mod outlook;
 mod random;
 mod resize;
 mod scenarios;

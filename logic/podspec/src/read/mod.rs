@@ -10,7 +10,7 @@ mod status;
 use k8s_openapi::api::core::v1::{Node, Pod};
 
 use crate::annotations::Annotations;
-use crate::{Capacity, Counting, Error, PodFacts, Resources};
+use crate::{Capacity, Counting, Error, Headroom, PodFacts, Resources};
 
 /// On a static pod's mirror, the UID by which the kubelet knows the pod.
 const CONFIG_HASH: &str = "kubernetes.io/config.hash";
@@ -87,14 +87,22 @@ impl Resources {
     }
 }
 
+impl Headroom {
+    /// Of the node without its pods.
+    pub fn of_node(node: &Node) -> Result<Self, Error> {
+        let allocatable = node.status.as_ref().and_then(|status| status.allocatable.as_ref());
+        let (allocatable, mut room) = (lists::requests(allocatable, &"status.allocatable")?, Self::default());
+        room.add(Resources::from_fn(|resource| allocatable.request(resource).unwrap_or(0)), &allocatable.hugepages);
+        Ok(room)
+    }
+}
+
 impl Capacity {
     /// The node without its pods, counted by the rule of its kubelet's release.
     pub fn of_node(node: &Node) -> Result<Self, Error> {
-        let status = node.status.as_ref();
-        let allocatable = status.and_then(|status| status.allocatable.as_ref());
-        let allocatable = lists::requests(allocatable, &"status.allocatable")?;
-        let version = status.and_then(|status| status.node_info.as_ref()).map(|info| info.kubelet_version.as_str());
-        let mut capacity = Self::new(Resources::from_fn(|resource| allocatable.request(resource).unwrap_or(0)));
+        let version =
+            node.status.as_ref().and_then(|it| it.node_info.as_ref()).map(|info| info.kubelet_version.as_str());
+        let mut capacity = Self::new(Headroom::of_node(node)?.left());
         capacity.counting = Counting::of_version(version.unwrap_or_default());
         Ok(capacity)
     }

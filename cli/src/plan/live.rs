@@ -1,0 +1,78 @@
+//! The cluster as it is now, as the start of a plan.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::ResourceExt;
+use numapod_capacity::SlimPod;
+use numapod_fleet::{Constraints, Reader, Standing};
+use numapod_manifest::{Action, PodName};
+use numapod_podspec::{Capacity, ConditionReason, Headroom, PodFacts};
+
+use super::simulation::{Resident, Simulation};
+use super::site::Site;
+use crate::cluster::{Cluster, PODS_THAT_COUNT};
+use crate::{fleet, output};
+
+pub(super) async fn read(cluster: &Cluster, steps: &[(PodName, Action)]) -> Result<Simulation> {
+    let mut nodes = Vec::new();
+    cluster.for_each::<_, Node>(None, |node| nodes.push(site_of(node))).await?;
+    let (sites, countings): (Vec<_>, Vec<_>) = nodes.into_iter().collect::<Result<_>>()?;
+    ensure!(!sites.is_empty(), "the cluster has no nodes");
+    let positions: HashMap<String, usize> = sites.iter().map(|site| site.name.clone()).zip(0..).collect();
+    let mut simulation = Simulation::on_nodes(sites);
+
+    let named = HashSet::<&PodName>::from_iter(steps.iter().map(|(name, _)| name));
+    // Their nodes may not list them yet, and they come before the plan's pods.
+    let mut starting = BTreeMap::<usize, Vec<PodFacts>>::new();
+    let add_pod = |pod: Pod| {
+        let site = pod.spec.as_ref().and_then(|spec| positions.get(spec.node_name.as_ref()?));
+        let Some((&site, facts)) = site.zip(PodFacts::read(&pod).ok()) else { return };
+        simulation.sites[site].room.count(&facts, countings[site]);
+        let name = PodName { namespace: facts.namespace.clone(), name: facts.name.clone() };
+        match facts.condition.as_ref().map(|condition| condition.reason) {
+            Some(ConditionReason::Waiting | ConditionReason::Short) => {
+                simulation.names.insert(facts.cgroup_uid.clone(), name.to_string());
+            }
+            None if !facts.terminating && numapod_fleet::Arrival::new(&facts).wants_cpus() => {
+                starting.entry(site).or_default().push(facts.clone());
+            }
+            _ => {}
+        }
+        if named.contains(&name) {
+            simulation.residents.insert(name, Resident { facts, site, first_step: None });
+        }
+    };
+    cluster.for_each::<_, SlimPod>(Some(PODS_THAT_COUNT), add_pod).await?;
+
+    let resized = HashSet::<String>::from_iter(simulation.residents.values().map(|it| it.facts.cgroup_uid.clone()));
+    let mut reader = Reader::default();
+    fleet::for_each(cluster, |name, status| {
+        let Some(&site) = positions.get(name) else { return };
+        let mut node = status.and_then(|status| reader.node(status, |uid| resized.contains(uid)));
+        match &mut node {
+            Err(malformed) => output::note(format_args!("node {name} places no pod in this plan, as {malformed}")),
+            Ok(node) => match node.standing(Timestamp::now()) {
+                Standing::Live if node.places() => {
+                    let unlisted =
+                        starting.remove(&site).into_iter().flatten().filter(|pod| !node.lists(&pod.cgroup_uid));
+                    Vec::from_iter(unlisted).iter().for_each(|pod| node.reserve(pod, &[]));
+                }
+                Standing::Live => {}
+                standing => output::note(format_args!("node {name} places no pod in this plan, as {standing}")),
+            },
+        }
+        simulation.sites[site].node = Some(node);
+    })
+    .await?;
+    Ok(simulation)
+}
+
+fn site_of(node: Node) -> Result<(Site, numapod_podspec::Counting)> {
+    let name = node.name_any();
+    let read = Headroom::of_node(&node).and_then(|room| Ok((room, Capacity::of_node(&node)?.counting)));
+    let (room, counting) = read.with_context(|| format!("node {name}"))?;
+    Ok((Site { name, node: None, allocatable: room.left(), room, constraints: Some(Constraints::of(node)) }, counting))
+}

@@ -1,0 +1,317 @@
+//! Every node's booking, and the pods that look for one. No I/O and no clock.
+//!
+//! A reservation lasts until the node lists its pod, or the pod ends. Counts of free CPUs could not tell a pod that has
+//! left from one that has yet to arrive.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use numapod_fleet::{Arrival, Malformed, Node, Refusal, Verdict, score};
+use numapod_podspec::PodFacts;
+
+use crate::booking::{Booking, Reservation, Stage};
+use crate::seen_pod::SeenPod;
+
+/// The API server gives up on a request after a minute.
+const BIND_MAY_LAND: SignedDuration = SignedDuration::from_secs(90);
+const OFFER_TIME: SignedDuration = SignedDuration::from_secs(10);
+/// A filter can come after its pod's deletion, which no later event tells of.
+const UNWATCHED_TIME: SignedDuration = SignedDuration::from_mins(15);
+/// A pod may be unschedulable for other reasons too, so the pause between its wakes doubles up to this.
+const LONGEST_WAKE_PAUSE: SignedDuration = SignedDuration::from_secs(16);
+/// Each is tried with every unschedulable pod, under the lock.
+const MAX_GAINS_AT_ONCE: usize = 100;
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    nodes: HashMap<String, Booking>,
+    /// By UID, the pods that want exclusive CPUs, until their node lists them.
+    pods: HashMap<String, Pod>,
+    /// The nodes that have gained room since pods were last woken.
+    gained: BTreeSet<String>,
+    are_nodes_listed: bool,
+    are_pods_listed: bool,
+}
+
+struct Pod {
+    facts: Arc<PodFacts>,
+    /// The nodes on which it has, or lately had, a reservation.
+    reserved_on: Vec<String>,
+    is_bound: bool,
+    /// When a filter brought it, until the watch does.
+    unwatched_since: Option<Timestamp>,
+    is_unschedulable: bool,
+    is_wake_due: bool,
+    /// When it was last woken, and how often.
+    wakes: Option<(Timestamp, u32)>,
+}
+
+/// Why a bind is refused. The scheduler tries the pod again.
+pub(crate) type Refused = &'static str;
+
+impl Ledger {
+    pub(crate) fn check_listed(&self) -> Result<(), Refused> {
+        (self.are_nodes_listed && self.are_pods_listed).then_some(()).ok_or("numapod has not listed the cluster yet")
+    }
+
+    pub(crate) fn set_node(&mut self, name: &str, published: Option<Result<Node, Malformed>>, now: Timestamp) {
+        let booking = self.nodes.entry(name.into()).or_default();
+        let before = Vec::from_iter(booking.reservations().iter().map(|it| it.pod.uid.clone()));
+        if booking.publish(published, now) && self.are_nodes_listed {
+            self.gained.insert(name.into());
+        }
+        for uid in before.iter().filter(|uid| booking.of(uid).is_none()) {
+            if self.pods.get(uid).is_some_and(|pod| pod.is_bound) {
+                self.pods.remove(uid);
+            }
+        }
+    }
+
+    /// These are all the nodes that have a `NodePlacement`.
+    pub(crate) fn nodes_listed(&mut self, names: &HashSet<String>, now: Timestamp) {
+        let gone = Vec::from_iter(self.nodes.keys().filter(|name| !names.contains(*name)).cloned());
+        gone.iter().for_each(|name| self.set_node(name, None, now));
+        if !std::mem::replace(&mut self.are_nodes_listed, true) {
+            self.wake_all();
+        }
+    }
+
+    /// These are the UIDs of all unfinished pods.
+    pub(crate) fn pods_listed(&mut self, uids: &HashSet<String>, now: Timestamp) {
+        let gone = self.pods.iter().filter(|(uid, pod)| !uids.contains(*uid) && pod.unwatched_since.is_none());
+        Vec::from_iter(gone.map(|(uid, _)| uid.clone())).iter().for_each(|uid| self.remove_pod(uid, now));
+        if !std::mem::replace(&mut self.are_pods_listed, true) {
+            self.wake_all();
+        }
+    }
+
+    /// Room may have come while no extender was running.
+    fn wake_all(&mut self) {
+        self.pods.values_mut().for_each(|pod| pod.is_wake_due = pod.is_unschedulable);
+    }
+
+    pub(crate) fn set_pod(&mut self, seen: SeenPod, now: Timestamp) {
+        let SeenPod { facts, node, nominated, is_unschedulable, .. } = seen;
+        let is_listed = |name: &String| {
+            self.nodes.get(name).and_then(|it| it.published()?.ok()).is_some_and(|it| it.lists(&facts.uid))
+        };
+        let (arrival, uid) = (Arrival::new(&facts), &facts.uid);
+        if !(arrival.wants_cpus() || arrival.is_required()) || node.as_ref().is_some_and(is_listed) {
+            return self.remove_pod(uid, now);
+        }
+        let pod = self.pod(&facts, now);
+        (pod.unwatched_since, pod.is_bound) = (None, node.is_some());
+        pod.is_unschedulable = node.is_none() && arrival.is_required() && (is_unschedulable || pod.is_unschedulable);
+        if let Some(node) = node {
+            self.drop_reservations(uid, now, |name, _| name != node);
+            self.reserve(&facts, &node, Stage::Bound, None, now);
+            if self.nodes.get(&node).is_none_or(|booking| booking.of(uid).is_none()) {
+                self.pods.remove(uid);
+            }
+            return;
+        }
+        let nominated = nominated.filter(|_| arrival.is_required());
+        self.drop_reservations(uid, now, |name, stage| match stage {
+            Stage::Offered { .. } => nominated.as_ref().is_some_and(|chosen| chosen != name),
+            Stage::Nominated => nominated.as_deref() != Some(name),
+            Stage::Binding { .. } | Stage::Bound => false,
+        });
+        let is_further =
+            |node: &String| self.nodes.get(node).and_then(|it| it.of(uid)).is_some_and(|it| !it.stage.is_preempting());
+        if let Some(node) = nominated.filter(|node| !is_further(node)) {
+            self.reserve(&facts, &node, Stage::Nominated, None, now);
+        }
+    }
+
+    pub(crate) fn remove_pod(&mut self, uid: &str, now: Timestamp) {
+        self.drop_reservations(uid, now, |_, _| true);
+        self.pods.remove(uid);
+    }
+
+    fn pod(&mut self, facts: &Arc<PodFacts>, now: Timestamp) -> &mut Pod {
+        let pod = self.pods.entry(facts.uid.clone()).or_insert_with(|| Pod {
+            facts: facts.clone(),
+            reserved_on: Vec::new(),
+            is_bound: false,
+            unwatched_since: Some(now),
+            is_unschedulable: false,
+            is_wake_due: false,
+            wakes: None,
+        });
+        pod.facts = facts.clone();
+        pod
+    }
+
+    /// Without `victims`, a reservation that is there keeps its own.
+    fn reserve(&mut self, pod: &Arc<PodFacts>, node: &str, stage: Stage, victims: Option<Vec<String>>, now: Timestamp) {
+        let reserved_on = &mut self.pod(pod, now).reserved_on;
+        if !reserved_on.iter().any(|name| name == node) {
+            reserved_on.push(node.into());
+        }
+        self.edit(node, now, |reservations| match reservations.iter_mut().find(|it| it.pod.uid == pod.uid) {
+            Some(own) => {
+                *own = Reservation { pod: pod.clone(), victims: victims.unwrap_or(own.victims.clone()), stage }
+            }
+            None => reservations.push(Reservation { pod: pod.clone(), victims: victims.unwrap_or_default(), stage }),
+        });
+    }
+
+    fn drop_reservations(&mut self, uid: &str, now: Timestamp, is_dropped: impl Fn(&str, Stage) -> bool) {
+        let Some(pod) = self.pods.get_mut(uid) else { return };
+        let stage = |name: &String| Some(self.nodes.get(name)?.of(uid)?.stage);
+        pod.reserved_on.retain(|name| stage(name).is_some());
+        let dropped = pod.reserved_on.extract_if(.., |name| stage(name).is_some_and(|it| is_dropped(name, it)));
+        for name in Vec::from_iter(dropped) {
+            self.edit(&name, now, |reservations| reservations.retain(|it| it.pod.uid != uid));
+        }
+    }
+
+    fn edit(&mut self, node: &str, now: Timestamp, edit: impl FnOnce(&mut Vec<Reservation>)) {
+        if self.nodes.entry(node.into()).or_default().edit(now, edit) {
+            self.gained.insert(node.into());
+        }
+    }
+
+    /// A pod's own reservation is not in its way. Its victims count as gone: the scheduler offers the node only once
+    /// they are, and a refusal because the node is a second behind would have it preempt again elsewhere.
+    fn judge(&self, arrival: &mut Arrival, uid: &str, node: &str, now: Timestamp) -> Verdict {
+        let booking = self.nodes.get(node);
+        match booking.and_then(|it| it.without(uid, &it.of(uid)?.victims)) {
+            Some(own_view) => arrival.judge(Some(Ok(&own_view)), now),
+            None => arrival.judge(booking.and_then(Booking::node), now),
+        }
+    }
+
+    /// Why each node refuses the pod, if it does.
+    pub(crate) fn filter<'a>(
+        &mut self,
+        pod: &Arc<PodFacts>,
+        nodes: impl Iterator<Item = &'a str>,
+        now: Timestamp,
+    ) -> Vec<Option<Refusal>> {
+        let mut arrival = Arrival::new(pod);
+        let is_required = arrival.is_required();
+        let refusals =
+            Vec::from_iter(nodes.map(|node| is_required.then(|| self.judge(&mut arrival, &pod.uid, node, now).err())?));
+        // A bind brings no spec.
+        if is_required || arrival.wants_cpus() {
+            let known = self.pod(pod, now);
+            known.is_unschedulable = is_required && refusals.iter().all(Option::is_some);
+        }
+        refusals
+    }
+
+    /// `None` for a pod to which all nodes are the same.
+    pub(crate) fn scores<'a>(
+        &self,
+        pod: &PodFacts,
+        nodes: impl Iterator<Item = &'a str>,
+        now: Timestamp,
+    ) -> Option<Vec<u8>> {
+        let mut arrival = Some(Arrival::new(pod)).filter(Arrival::wants_cpus)?;
+        let of_node = |node| {
+            let verdict = self.judge(&mut arrival, &pod.uid, node, now);
+            // A bind there might have to wait until the node has listed some.
+            let is_crowded = self.nodes.get(node).is_some_and(Booking::is_crowded);
+            score(if is_crowded { verdict.and(Err(Refusal::NoRoom)) } else { verdict })
+        };
+        Some(nodes.map(of_node).collect())
+    }
+
+    /// Keeps the nodes on which these victims would make room for a `required` pod, and holds that room for it.
+    pub(crate) fn preempt(&mut self, pod: &Arc<PodFacts>, victims: &mut BTreeMap<String, Vec<String>>, now: Timestamp) {
+        let mut arrival = Arrival::new(pod);
+        if !arrival.is_required() {
+            return;
+        }
+        victims.retain(|node, victims| {
+            let after = self.nodes.get(node).and_then(|booking| booking.without(&pod.uid, victims));
+            after.is_some_and(|after| arrival.judge(Some(Ok(&after)), now).is_ok())
+        });
+        for (node, victims) in victims {
+            self.reserve(pod, node, Stage::Offered { until: now + OFFER_TIME }, Some(victims.clone()), now);
+        }
+    }
+
+    /// Checks again and reserves, as the pods before this one were not all bound yet when it was filtered.
+    pub(crate) fn begin_bind(&mut self, uid: &str, node: &str, now: Timestamp) -> Result<(), Refused> {
+        self.check_listed()?;
+        // It wants no exclusive CPUs, or it is gone or bound, and then the API server refuses it.
+        let Some(pod) = self.pods.get(uid).filter(|pod| !pod.is_bound).map(|pod| pod.facts.clone()) else {
+            return Ok(());
+        };
+        let mut arrival = Arrival::new(&pod);
+        let verdict = self.judge(&mut arrival, uid, node, now);
+        if let Some(refusal) = verdict.err().filter(|_| arrival.is_required()) {
+            return Err(refusal.as_str());
+        }
+        if self.nodes.get(node).is_some_and(|booking| !booking.takes_in_any_order(&pod)) {
+            return Err("other pods are on their way to the node, and there is not room for all in every order");
+        }
+        self.drop_reservations(uid, now, |name, stage| stage.is_preempting() && name != node);
+        self.reserve(&pod, node, Stage::Binding { until: now + BIND_MAY_LAND }, None, now);
+        Ok(())
+    }
+
+    /// Only for a bind that surely failed, and so is the only one that may have landed.
+    pub(crate) fn abandon_bind(&mut self, uid: &str, node: &str, now: Timestamp) {
+        self.drop_reservations(uid, now, |name, stage| name == node && stage != Stage::Bound);
+    }
+
+    /// Whether an earlier bind of the pod to this node may yet succeed.
+    pub(crate) fn is_binding(&self, uid: &str, node: &str) -> bool {
+        self.nodes.get(node).and_then(|booking| booking.of(uid)).is_some_and(|it| !it.stage.is_preempting())
+    }
+
+    pub(crate) fn expire(&mut self, now: Timestamp) {
+        for uid in
+            Vec::from_iter(self.pods.iter().filter(|(_, pod)| !pod.reserved_on.is_empty()).map(|(uid, _)| uid.clone()))
+        {
+            self.drop_reservations(&uid, now, |_, stage| stage.is_over(now));
+        }
+        let is_forgotten = |pod: &Pod| pod.unwatched_since.is_some_and(|since| since + UNWATCHED_TIME <= now);
+        self.pods.retain(|_, pod| !pod.reserved_on.is_empty() || !is_forgotten(pod));
+        self.nodes.retain(|_, booking| booking.published().is_some() || !booking.reservations().is_empty());
+    }
+
+    /// Up to `most` unschedulable pods that a node now has room for, the highest priority and then the oldest first.
+    pub(crate) fn take_wakes(&mut self, most: usize, now: Timestamp) -> Vec<Arc<PodFacts>> {
+        if self.check_listed().is_err() {
+            return Vec::new();
+        }
+        let gained = Vec::from_iter(std::iter::from_fn(|| self.gained.pop_first()).take(MAX_GAINS_AT_ONCE));
+        let fits = |(uid, pod): &(&String, &Pod)| {
+            let mut arrival = Arrival::new(&pod.facts);
+            gained.iter().any(|node| self.judge(&mut arrival, uid, node, now).is_ok())
+        };
+        let asleep = self.pods.iter().filter(|(_, pod)| !gained.is_empty() && pod.is_unschedulable && !pod.is_wake_due);
+        for uid in Vec::from_iter(asleep.filter(fits).map(|(uid, _)| uid.clone())) {
+            self.wake_again(&uid);
+        }
+
+        let has_paused = |&(at, count): &(Timestamp, u32)| {
+            at + SignedDuration::from_secs(1 << count.min(8)).min(LONGEST_WAKE_PAUSE) <= now
+        };
+        let is_due = |pod: &&mut Pod| pod.is_wake_due && !pod.is_bound && pod.wakes.as_ref().is_none_or(has_paused);
+        let mut due = Vec::from_iter(self.pods.values_mut().filter(is_due));
+        due.sort_by_key(|pod| (std::cmp::Reverse(pod.facts.priority), pod.facts.created));
+        let wake = |pod: &mut Pod| {
+            (pod.is_wake_due, pod.wakes) = (false, Some((now, pod.wakes.map_or(0, |(_, count)| count + 1))));
+            pod.facts.clone()
+        };
+        due.into_iter().take(most).map(wake).collect()
+    }
+
+    pub(crate) fn wake_again(&mut self, uid: &str) {
+        self.pods.get_mut(uid).into_iter().for_each(|pod| pod.is_wake_due = true);
+    }
+
+    pub(crate) fn bookings(&self) -> impl Iterator<Item = &Booking> {
+        self.nodes.values()
+    }
+
+    pub(crate) fn unschedulable_pods(&self) -> usize {
+        self.pods.values().filter(|pod| pod.is_unschedulable).count()
+    }
+}

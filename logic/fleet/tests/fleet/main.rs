@@ -1,0 +1,8 @@
+#![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
+
+mod constraints;
+mod moves;
+mod published;
+#[path = "../../../planner/tests/planner/random.rs"]
+mod random;
+mod support;
