@@ -308,47 +308,74 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
   name: nodeplacements.numapod.io
 spec:
   group: numapod.io
+  names:
+    kind: NodePlacement
+    listKind: NodePlacementList
+    plural: nodeplacements
+    singular: nodeplacement
   scope: Cluster
-  names: {kind: NodePlacement, listKind: NodePlacementList, plural: nodeplacements, singular: nodeplacement}
   versions:
-    - name: v1alpha1
-      served: true
-      storage: true
-      additionalPrinterColumns:
-        - {name: Mode, type: string, jsonPath: .status.mode}
-        - {name: Free, type: integer, jsonPath: .status.counts.freeCpus}
-        - {name: Largest fit, type: integer, jsonPath: .status.counts.largestFitCpus}
-        - {name: Placed, type: integer, jsonPath: .status.counts.placed}
-        - {name: Waiting, type: integer, jsonPath: .status.counts.waiting}
-        - {name: Short, type: integer, jsonPath: .status.counts.short}
-        - {name: Findings, type: integer, jsonPath: .status.counts.findings}
-        - {name: Heartbeat, type: date, jsonPath: .status.heartbeat}
-      schema:
-        openAPIV3Schema:
-          description: Who has which CPUs on the Node of this name. Only that node's numapod agent writes it.
-          type: object
-          properties:
-            status:
-              description: The machine, each pod's claim by UID, and the findings. Read it with `numapod status --node`.
-              type: object
-              # Else managedFields would list every claim again.
-              x-kubernetes-map-type: atomic
-              x-kubernetes-preserve-unknown-fields: true
-              properties:
-                heartbeat:
-                  description: When the agent last wrote, which it does once a minute if nothing changes.
-                  type: string
-                  format: date-time
-                mode:
-                  description: The agent's mode.
-                  type: string
-                counts:
-                  description: Free CPUs, the most on one NUMA node, pods by state, and findings.
-                  type: object
-                  additionalProperties: {type: integer}
+  - additionalPrinterColumns:
+    - jsonPath: .status.mode
+      name: Mode
+      type: string
+    - jsonPath: .status.counts.freeCpus
+      name: Free
+      type: integer
+    - jsonPath: .status.counts.largestFitCpus
+      name: Largest fit
+      type: integer
+    - jsonPath: .status.counts.placed
+      name: Placed
+      type: integer
+    - jsonPath: .status.counts.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.counts.short
+      name: Short
+      type: integer
+    - jsonPath: .status.counts.findings
+      name: Findings
+      type: integer
+    - jsonPath: .status.heartbeat
+      name: Heartbeat
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Who has which CPUs on the Node of this name. Only that node's
+          numapod agent writes it.
+        properties:
+          status:
+            description: The machine, each pod's claim by UID, and the findings. Read
+              it with `numapod status --node`.
+            properties:
+              counts:
+                additionalProperties:
+                  type: integer
+                description: Free CPUs, the most on one NUMA node, pods by state,
+                  and findings.
+                type: object
+              heartbeat:
+                description: When the agent last wrote, which it does once a minute
+                  if nothing changes.
+                format: date-time
+                type: string
+              mode:
+                description: The agent's mode.
+                type: string
+            type: object
+            x-kubernetes-map-type: atomic
+            x-kubernetes-preserve-unknown-fields: true
+        type: object
+    served: true
+    storage: true
 ---
 # RBAC cannot say "its own".
 apiVersion: admissionregistration.k8s.io/v1
@@ -427,7 +454,7 @@ rules:
     verbs: [create]
   - apiGroups: [numapod.io]
     resources: [nodeplacements]
-    verbs: [get, create, update]
+    verbs: [get, create, update, delete]
   # For the numapod.io/Placed condition.
   - apiGroups: [""]
     resources: [pods/status]

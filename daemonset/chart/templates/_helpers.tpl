@@ -155,3 +155,10 @@ capabilities:
 seccompProfile:
   type: RuntimeDefault
 {{- end }}
+
+{{/* A CustomResourceDefinition that neither Helm nor Argo CD deletes. Takes the context and its file. */}}
+{{- define "numapod.keptDefinition" -}}
+{{- $crd := (first .).Files.Get (last .) | required (printf "%s is missing" (last .)) | fromYaml }}
+{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+{{- merge $crd (dict "metadata" (dict "annotations" $keep)) | toYaml }}
+{{- end }}

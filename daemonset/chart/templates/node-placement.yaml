@@ -7,7 +7,8 @@
 {{- $owner := list (get $annotations "meta.helm.sh/release-namespace") (get $annotations "meta.helm.sh/release-name") }}
 {{- $isOwn := or (not $found) (deepEqual $owner (list .Release.Namespace .Release.Name)) }}
 {{- if and $isOwn (dig "install" true (.Values.crds | default dict)) }}
-{{ .Files.Get "files/nodeplacement-crd.yaml" | required "files/nodeplacement-crd.yaml is missing" }}
+{{- /* It outlives that release, as the others still need it. */}}
+{{ include "numapod.keptDefinition" (list $ "files/nodeplacement-crd.yaml") }}
 {{- end }}
 {{- if .Values.admissionPolicy.enabled }}
 ---

@@ -30,7 +30,7 @@ rules:
   {{- if include "numapod.publishes" . }}
   - apiGroups: [numapod.io]
     resources: [nodeplacements]
-    verbs: [get, create, update]
+    verbs: [get, create, update, delete]
   {{- end }}
   {{- if ne .Values.mode "audit" }}
   # For the numapod.io/Placed condition.

@@ -27,7 +27,7 @@ pub fn with_fleet(count: usize, machine: &str, test: impl FnOnce(&Lab, &Fleet) -
         let run = || {
             let fleet = Fleet::start(&lab.kubeconfig(), count, machine)?;
             eventually("every node has published", || {
-                let published = lab.list(&["nodeplacements"])?.len();
+                let published = lab.kubectl(&["get", "nodeplacements", "-o", "name"])?.matches("/stand-in").count();
                 ensure!(published == count, "{published} have");
                 Ok(())
             })?;

@@ -11,6 +11,7 @@ use kube::api::{ObjectMeta, PostParams};
 use kube::core::Request;
 use kube::{Client, Resource};
 use numapod_fleet::{HEARTBEAT, HOW_TO_TURN_ON, NodePlacement, Packed, Status};
+use numapod_node::Mode;
 use numapod_podspec::Rules;
 use numapod_service::request::{self, within};
 use serde::Deserialize;
@@ -34,11 +35,12 @@ pub(crate) struct Publisher {
     resource_version: Option<String>,
     /// What was last sent, whether or not it arrived.
     sent: Option<Status>,
+    has_written: bool,
 }
 
 impl Publisher {
     pub(crate) fn new(client: Client, handle: Handle, rules: Rules, node_uid: watch::Receiver<Option<String>>) -> Self {
-        Self { client, handle, rules, node_uid, resource_version: None, sent: None }
+        Self { client, handle, rules, node_uid, resource_version: None, sent: None, has_written: false }
     }
 
     pub(crate) async fn run(&mut self) -> Infallible {
@@ -74,8 +76,13 @@ impl Publisher {
     }
 
     /// Takes the node out of the scheduler's choice at once. Otherwise that happens when the heartbeat is stale.
+    /// A node that is released is to have no agent, so its object goes.
     pub(crate) async fn stop(&mut self) {
-        if let Some(last) = self.sent.take().filter(|_| self.resource_version.is_some()) {
+        let Some(last) = self.sent.take() else { return };
+        if self.handle.snapshot().mode == Mode::Release {
+            let request = collection().delete(&self.handle.node_name, &Default::default());
+            let _at_best = timeout(LAST_WRITE_TIMEOUT, self.send(request)).await;
+        } else if self.has_written {
             let _at_best = timeout(LAST_WRITE_TIMEOUT, self.write(Status { stopped: true, ..last })).await;
         }
     }
@@ -85,7 +92,7 @@ impl Publisher {
         let uid = self.node_uid.borrow().clone().unwrap_or_default();
         let mut object = NodePlacement::new(&self.handle.node_name, &uid, &status);
         self.sent = Some(status);
-        let collection = Request::new(NodePlacement::url_path(&(), None));
+        let collection = collection();
         let (name, params) = (&*self.handle.node_name, PostParams::default());
         object.metadata.resource_version = match self.resource_version.take() {
             Some(known) => Some(known),
@@ -99,7 +106,7 @@ impl Publisher {
             Some(_) => collection.replace(name, &params, body),
             None => collection.create(&params, body),
         };
-        self.resource_version = self.send(request).await?;
+        (self.resource_version, self.has_written) = (self.send(request).await?, true);
         Ok(())
     }
 
@@ -115,6 +122,10 @@ impl Publisher {
         let request = request.map_err(kube::Error::BuildRequest)?;
         Ok(within(TIMEOUT, self.client.request::<Reply>(request)).await?.metadata.resource_version)
     }
+}
+
+fn collection() -> Request {
+    Request::new(NodePlacement::url_path(&(), None))
 }
 
 /// The whole status and its digest, `unless` that is the digest.

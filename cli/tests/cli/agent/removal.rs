@@ -153,9 +153,11 @@ fn a_deletion_that_orphans_the_pods_releases_nothing() {
 #[test]
 fn deleting_the_daemon_set_releases_the_node_before_the_agent_ends() {
     let mut node = pinned_node();
+    node.until("it has published", |node| holds(node.api.list("nodeplacements").len() == 1));
     delete_daemon_set(&node);
     node.stop_agent();
     assert_released(&node);
+    assert_eq!(node.api.list("nodeplacements"), [] as [Value; 0]);
     assert_eq!(node.events("numapod", "NodeReleased").len(), 1);
 }
 
