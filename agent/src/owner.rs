@@ -23,7 +23,7 @@ use crate::sources::Feed;
 
 const CHORE_INTERVAL: Duration = Duration::from_secs(2);
 /// inotify sees every write, so the full pass is only for what raises no event, such as a partition of the host's.
-const AUDIT_INTERVAL: Duration = Duration::from_secs(120);
+const AUDIT_INTERVAL: Duration = Duration::from_secs(300);
 const UNWATCHED_AUDIT_INTERVAL: Duration = Duration::from_secs(10);
 /// A runtime that takes a connection and then says nothing does not hold up the agent's start for longer.
 const RUNTIME_PATIENCE: Duration = Duration::from_secs(10);

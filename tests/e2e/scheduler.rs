@@ -62,8 +62,9 @@ fn await_foreseen(lab: &Lab, pod: &Value) -> Result<()> {
 #[test]
 fn a_preview_and_a_plan_give_the_cpus_that_the_agent_then_gives() -> Result<()> {
     scenario(|lab| {
-        lab.arrange_without_agent(&[with_sidecars("db"), single("cache", "2")])?;
-        lab.install(&json!({"mode": "audit"}))?;
+        // A pod that is pinned already would only be adopted.
+        lab.keep_only(&[])?;
+        lab.arrange(&json!({"mode": "audit"}), &[with_sidecars("db"), single("cache", "2")])?;
         let previewed = eventually("both pods are previewed", || {
             let (status, preview) = lab.ask(&["preview", "-n", "default"], "")?;
             let pods = preview["nodes"][0]["pods"].as_array().filter(|pods| pods.len() == 2 && status == Some(0));
@@ -129,7 +130,7 @@ fn the_pods_of_chosen_namespaces_are_routed_to_it() -> Result<()> {
             "--namespace",
             AGENT_NAMESPACE,
             "--kube-version=1.34.0",
-            "--set=scheduler.enabled=true,scheduler.namespaces={other}",
+            "--set=mode=enforce,scheduler.enabled=true,scheduler.namespaces={other}",
             "--show-only=templates/scheduler-routing.yaml",
             &format!("--api-versions={VERSION}/MutatingAdmissionPolicy"),
         ])?;

@@ -1,11 +1,11 @@
 //! The real API server and kube-scheduler, with 200 nodes that are each only the agent's planner.
 
 use std::collections::BTreeSet;
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use numapod_tests::lab::{Lab, Scheduler, eventually};
+use anyhow::{Result, anyhow, ensure};
+use numapod_tests::lab::{AGENT_NAMESPACE, Lab, Scheduler, eventually};
 use numapod_tests::stand_ins::{Fleet, pod, with_fleet};
 use serde_json::json;
 
@@ -36,11 +36,19 @@ fn await_full(fleet: &Fleet) -> Result<()> {
     Ok(())
 }
 
-fn burst_with_faults(lab: &Lab, fleet: &Fleet) -> Result<[Scheduler; 2]> {
-    let mut rng = fastrand::Rng::with_seed(1);
-    fleet.create((0..PODS).map(|number| pod(&format!("pod-{number}"), rng.usize(1..=5)).json()))?;
+fn burst(lab: &Lab, fleet: &Fleet) -> Result<[Scheduler; 2]> {
     let leader = Scheduler::start(lab, 0)?;
+    eventually("it leads", || lab.get(&["-n", AGENT_NAMESPACE, "lease", "numapod-scheduler"]))?;
+    let (standby, mut rng) = (Scheduler::start(lab, 1)?, fastrand::Rng::with_seed(1));
+    let pods = (0..PODS).map(move |number| pod(&format!("pod-{number}"), rng.usize(1..=5)).json());
+    thread::scope(|scope| {
+        let creation = scope.spawn(|| fleet.create(pods));
+        let replicas = cause_faults(lab, fleet, leader, standby);
+        creation.join().map_err(|_| anyhow!("creating the pods panicked"))?.and(replicas)
+    })
+}
 
+fn cause_faults(lab: &Lab, fleet: &Fleet, leader: Scheduler, standby: Scheduler) -> Result<[Scheduler; 2]> {
     await_bound(fleet, PODS / 10)?;
     let dying = Vec::from_iter(fleet.seen().nodes.keys().step_by(10).cloned());
     fleet.seen().dead.extend(dying);
@@ -50,8 +58,7 @@ fn burst_with_faults(lab: &Lab, fleet: &Fleet) -> Result<[Scheduler; 2]> {
     lab.command(&["api", "resume"])?;
     ensure!(leader.binds("unknown")? > 0.0, "no bind timed out");
 
-    let standby = Scheduler::start(lab, 1)?;
-    await_bound(fleet, PODS / 2)?;
+    await_bound(fleet, PODS * 4 / 10)?;
     drop(leader);
     let restarted = Scheduler::start(lab, 0)?;
     await_bound(fleet, PODS * 8 / 10)?;
@@ -97,7 +104,7 @@ fn preempt(lab: &Lab, fleet: &Fleet) -> Result<()> {
 #[ignore = "slow"]
 fn a_burst_books_no_core_twice_through_any_fault_and_no_preemption_is_in_vain() -> Result<()> {
     with_fleet(200, "pack:2 [numa(memory=16GiB)] core:8 pu:1", |lab, fleet| {
-        let _replicas = burst_with_faults(lab, fleet)?;
+        let _replicas = burst(lab, fleet)?;
         eprint!("({} of {PODS} pods bound) ", fleet.seen().bound());
         preempt(lab, fleet)
     })

@@ -12,8 +12,8 @@ use crate::bare_loop;
 use crate::workload::{Kind, node_with};
 
 const ROUNDS: usize = 15;
-/// One of the agent's own audits, which come every 120 s.
-const IDLE: Duration = Duration::from_secs(125);
+/// One of the agent's own audits, which come every 300 s.
+const IDLE: Duration = Duration::from_secs(305);
 
 fn mix(index: usize) -> Kind {
     match index % 10 {

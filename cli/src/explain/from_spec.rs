@@ -28,6 +28,9 @@ pub(super) struct Explanation {
     pub lack: Option<String>,
     #[serde(skip)]
     is_required: bool,
+    /// By its scheduler's word, which also goes by what the nodes' answers leave out.
+    #[serde(skip)]
+    is_unschedulable: bool,
 }
 
 #[derive(Serialize)]
@@ -94,7 +97,9 @@ pub(super) fn explain(object: &Pod, pod: &PodFacts, rules: &Rules) -> Explanatio
     let lost_cpus = !pod.finished && pod.has_lost_cpus();
     let (namespace, name) = (pod.namespace.clone(), pod.name.clone());
     let pod = Summary { namespace, name, node, state, reason, pending_resize, lost_cpus };
-    Explanation { pod, details, nodes: Vec::new(), unjudged: Vec::new(), lack: None, is_required: intent.required }
+    let (nodes, unjudged, lack) = Default::default();
+    let is_unschedulable = scheduling.is_some_and(|it| it.reason.as_deref() == Some("Unschedulable"));
+    Explanation { pod, details, nodes, unjudged, lack, is_required: intent.required, is_unschedulable }
 }
 
 impl Explanation {
@@ -102,7 +107,7 @@ impl Explanation {
         let is_refused = !self.nodes.is_empty() && self.nodes.iter().all(|node| node.refusal.is_some());
         self.pod.lost_cpus
             || matches!(self.pod.state, State::OnNode(state) if is_owed_cpus(state))
-            || (self.is_required && is_refused)
+            || (self.is_required && (is_refused || self.is_unschedulable))
             || !self.unjudged.is_empty()
     }
 

@@ -11,10 +11,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{self as v1_core, Pod};
 use kube::ResourceExt;
 use numapod_api::v1;
-use numapod_fleet::{Arrival, Malformed, Reader, Status};
+use numapod_fleet::{Arrival, Constraints, Malformed, Node, Reader, Status};
 use numapod_podspec::{PodFacts, Rules};
 use serde::Serialize;
 
@@ -113,7 +113,7 @@ async fn from_cluster(cluster: &Cluster, filters: &Filters, rules: &Rules) -> Re
     for (node, facts) in by_node {
         let from_spec = |(index, facts): &(usize, PodFacts)| from_spec::explain(&pods[*index], facts, rules);
         let explained = if node.is_empty() {
-            unscheduled(cluster, facts.iter().map(|it| (&it.1, from_spec(it))).collect()).await
+            unscheduled(cluster, facts.iter().map(|it| (&pods[it.0], &it.1, from_spec(it))).collect()).await
         } else {
             let published = fleet::get(cluster, &node).await;
             Vec::from_iter(facts.iter().map(|it| scheduled(&node, published.as_ref(), &it.1, from_spec(it))))
@@ -145,22 +145,38 @@ fn scheduled(
     Explanation::Cluster(by_spec)
 }
 
-/// Asks every node's planner about each pod that wants exclusive CPUs.
-async fn unscheduled(cluster: &Cluster, mut pods: Vec<(&PodFacts, from_spec::Explanation)>) -> Vec<Explanation> {
-    let arrivals = pods.iter_mut().filter(|(pod, _)| !pod.finished).map(|(pod, it)| (Arrival::new(pod), it));
-    let mut arrivals = Vec::from_iter(arrivals.filter(|(arrival, _)| arrival.wants_cpus() || arrival.is_required()));
-    let (mut reader, is_needed) = (Reader::default(), !arrivals.is_empty());
-    let ask = |name: &str, status: Result<Status, Malformed>| {
-        let node = status.and_then(|status| reader.node(status, |_| false));
-        for (arrival, explanation) in &mut arrivals {
-            let refusal = arrival.why_refused(Some(node.as_ref()), Timestamp::now());
+/// Asks every node about each pod that wants exclusive CPUs: first its labels and taints, and then its planner.
+async fn unscheduled(cluster: &Cluster, mut pods: Vec<(&Pod, &PodFacts, from_spec::Explanation)>) -> Vec<Explanation> {
+    let unfinished = pods.iter_mut().filter(|(_, facts, _)| !facts.finished);
+    let arrivals = unfinished.filter_map(|(pod, facts, it)| Some((pod.spec.as_ref()?, Arrival::new(facts), it)));
+    let mut arrivals = Vec::from_iter(arrivals.filter(|(_, arrival, _)| arrival.wants_cpus() || arrival.is_required()));
+    let is_needed = !arrivals.is_empty();
+    let mut answer = |name: &str, constraints: &Constraints, node: Option<Result<&Node, &Malformed>>| {
+        for (spec, arrival, explanation) in &mut arrivals {
+            let refusal = constraints.refusal(spec).or_else(|| arrival.why_refused(node, Timestamp::now()));
             explanation.nodes.push(NodeAnswer { name: name.into(), refusal });
         }
     };
-    if is_needed && let Err(error) = fleet::for_each(cluster, ask).await {
-        arrivals.iter_mut().for_each(|(_, explanation)| explanation.lack = Some(format!("{error:#}")));
+    let ask_all = async {
+        if !is_needed {
+            return Ok(());
+        }
+        let (mut nodes, mut reader) = (BTreeMap::new(), Reader::default());
+        let add = |node: v1_core::Node| nodes.extend([(node.name_any(), Constraints::of(node))]);
+        cluster.for_each::<_, v1_core::Node>(None, add).await?;
+        let ask = |name: &str, status: Result<Status, Malformed>| {
+            if let Some(constraints) = nodes.remove(name) {
+                answer(name, &constraints, Some(status.and_then(|status| reader.node(status, |_| false)).as_ref()));
+            }
+        };
+        fleet::for_each(cluster, ask).await?;
+        nodes.iter().for_each(|(name, constraints)| answer(name, constraints, None));
+        anyhow::Ok(())
+    };
+    if let Err(error) = ask_all.await {
+        arrivals.iter_mut().for_each(|(_, _, explanation)| explanation.lack = Some(format!("{error:#}")));
     }
-    pods.into_iter().map(|(_, explanation)| Explanation::Cluster(explanation)).collect()
+    pods.into_iter().map(|(_, _, explanation)| Explanation::Cluster(explanation)).collect()
 }
 
 impl fmt::Display for Explanation {

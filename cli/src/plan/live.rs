@@ -30,7 +30,9 @@ pub(super) async fn read(cluster: &Cluster, steps: &[(PodName, Action)]) -> Resu
     let add_pod = |pod: Pod| {
         let site = pod.spec.as_ref().and_then(|spec| positions.get(spec.node_name.as_ref()?));
         let Some((&site, facts)) = site.zip(PodFacts::read(&pod).ok()) else { return };
-        simulation.sites[site].room.count(&facts, countings[site]);
+        let Site { room, pods_left, .. } = &mut simulation.sites[site];
+        room.count(&facts, countings[site]);
+        *pods_left = pods_left.saturating_sub(1);
         let name = PodName { namespace: facts.namespace.clone(), name: facts.name.clone() };
         match facts.condition.as_ref().map(|condition| condition.reason) {
             Some(ConditionReason::Waiting | ConditionReason::Short) => {
@@ -74,5 +76,10 @@ fn site_of(node: Node) -> Result<(Site, numapod_podspec::Counting)> {
     let name = node.name_any();
     let read = Headroom::of_node(&node).and_then(|room| Ok((room, Capacity::of_node(&node)?.counting)));
     let (room, counting) = read.with_context(|| format!("node {name}"))?;
-    Ok((Site { name, node: None, allocatable: room.left(), room, constraints: Some(Constraints::of(node)) }, counting))
+    let pods = node.status.as_ref().and_then(|status| status.allocatable.as_ref()?.get("pods"));
+    let pods_left = pods.and_then(|pods| pods.0.parse().ok()).unwrap_or(u32::MAX);
+    Ok((
+        Site { name, node: None, allocatable: room.left(), room, pods_left, constraints: Some(Constraints::of(node)) },
+        counting,
+    ))
 }

@@ -11,6 +11,7 @@ mod simulation;
 mod site;
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -38,6 +39,9 @@ pub(crate) struct Args {
     /// Plan on this many machines of that type, or with auto on the fewest that hold the pods
     #[arg(long, value_name = "N|auto")]
     nodes: Option<NodeCount>,
+    /// The kubelet's maxPods on each of those
+    #[arg(long, value_name = "N", default_value = "110", requires = "nodes")]
+    max_pods: NonZeroU32,
     /// Plan on the cluster as it is now. A pod that exists there is resized
     #[arg(long, conflicts_with_all = ["topology", "synthetic", "nodes", "reserved_cpus", "config"])]
     cluster: bool,
@@ -72,7 +76,7 @@ fn offline(args: &Args) -> Result<Plan> {
     let config = args.config.as_deref().map(load_config).transpose()?.unwrap_or_default();
     let reserved = reserved_cpus(args, &config, &machine)?;
     let script = read_script(args, &config, "default")?;
-    let site = Site::of_machine(machine, reserved, config.rules());
+    let site = Site::of_machine(machine, reserved, config.rules(), args.max_pods.get());
     Ok(match args.nodes {
         Some(count) => node_count::plan(&site, count, script.steps),
         None => Simulation::on_machine(site).run(&script.steps),

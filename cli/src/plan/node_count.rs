@@ -1,5 +1,6 @@
 //! Plans on several machines of one type, and finds how many it takes.
 
+use std::collections::HashSet;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
@@ -31,8 +32,11 @@ impl FromStr for NodeCount {
 
 pub(super) fn plan(site: &Site, count: NodeCount, steps: Vec<(PodName, Action)>) -> Plan {
     // A new node has its DaemonSets' pods before any other.
-    let is_daemon = |(_, action): &(_, Action)| matches!(action, Action::Apply(spec) if spec.is_daemon);
-    let (daemons, others): (Vec<_>, Vec<_>) = steps.into_iter().partition(is_daemon);
+    let mut seen = HashSet::new();
+    let is_new_daemon = |(name, action): &(PodName, Action)| {
+        matches!(action, Action::Apply(spec) if spec.is_daemon) && seen.insert(name.clone())
+    };
+    let (daemons, others): (Vec<_>, Vec<_>) = steps.into_iter().partition(is_new_daemon);
     let start = |count: usize| {
         let sites = (1..=count).map(|number| Site { name: format!("node-{number}"), ..site.clone() });
         let mut simulation = Simulation::on_nodes(sites.collect());
@@ -55,7 +59,8 @@ fn fewest(start: &impl Fn(usize) -> Simulation, steps: &[(PodName, Action)]) -> 
     let holds_all = |count: usize| {
         let mut simulation = start(count);
         steps.iter().all(|(name, action)| {
-            let is_arrival = matches!(action, Action::Apply(_)) && !simulation.residents.contains_key(name);
+            let is_arrival =
+                matches!(action, Action::Apply(spec) if !spec.is_daemon) && !simulation.residents.contains_key(name);
             simulation.step(name, action);
             !is_arrival || is_held(&simulation) || {
                 let mut alone = start(1);

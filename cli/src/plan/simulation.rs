@@ -53,8 +53,9 @@ impl Simulation {
         match action {
             Action::Apply(spec) if spec.is_daemon && !self.is_one_machine => {
                 for site in 0..self.sites.len() {
-                    if self.sites[site].refusal(&spec.pod).is_none() {
-                        self.apply(per_node(&self.sites[site]), spec, site);
+                    let name = per_node(&self.sites[site]);
+                    if self.residents.contains_key(&name) || self.sites[site].refusal(&spec.pod).is_none() {
+                        self.apply(name, spec, site);
                     }
                 }
             }
@@ -80,6 +81,7 @@ impl Simulation {
         if let Err(reason) = site.room.admit(&spec.facts, before.map(|before| &before.facts)) {
             return self.note(&name, Some(index), Outcome::Rejected, reason, Vec::new());
         }
+        site.pods_left = site.pods_left.saturating_sub(before.is_none().into());
         let key = before.map_or_else(|| name.to_string(), |before| before.facts.cgroup_uid.clone());
         let first_step = before.and_then(|before| before.first_step).or(Some(number));
         let facts = PodFacts { name: name.name.clone(), cgroup_uid: key.clone(), ..spec.facts.clone() };
@@ -105,6 +107,7 @@ impl Simulation {
         };
         let site = &mut self.sites[index];
         site.room.release(&facts);
+        site.pods_left = site.pods_left.saturating_add(1);
         let unblocked = site.placing_mut(self.now).map(|node| node.apply(&facts.cgroup_uid, None, Rank::default()));
         let reason =
             if held.is_empty() { "left; it held no CPUs".into() } else { format!("left, and gave back {held}") };

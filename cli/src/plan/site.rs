@@ -17,19 +17,21 @@ pub(super) struct Site {
     pub allocatable: Resources,
     /// What the scheduler and the kubelet let pods request, before numapod sees them.
     pub room: Headroom,
+    /// How many more pods it takes.
+    pub pods_left: u32,
     /// `None` for a node that is made up, which every pod's selectors are taken to mean.
     pub constraints: Option<Constraints>,
 }
 
 impl Site {
-    pub(super) fn of_machine(machine: Arc<Machine>, reserved: CpuSet, rules: Rules) -> Self {
+    pub(super) fn of_machine(machine: Arc<Machine>, reserved: CpuSet, rules: Rules, pods_left: u32) -> Self {
         let cpu_millis = u64::from((machine.online() - &reserved).count()) * 1000;
         let mut room = Headroom::new(Resources { cpu_millis, memory_bytes: 0 }, Resources::default());
         for node in machine.nodes().iter().filter(|node| node.memory_kind != MemoryKind::Gpu) {
             room.add(Resources { cpu_millis: 0, memory_bytes: node.memory_bytes }, &node.hugepages);
         }
         let node = Node::planned(Allocator::new(machine, reserved), Arc::new(rules));
-        Self { name: String::new(), node: Some(Ok(node)), allocatable: room.left(), room, constraints: None }
+        Self { name: String::new(), node: Some(Ok(node)), allocatable: room.left(), room, pods_left, constraints: None }
     }
 
     pub(super) fn published(&self) -> Option<Result<&Node, &Malformed>> {
@@ -47,6 +49,7 @@ impl Site {
     }
 
     pub(super) fn refusal(&self, pod: &PodSpec) -> Option<String> {
-        self.constraints.as_ref()?.refusal(pod)
+        let by_spec = self.constraints.as_ref().and_then(|constraints| constraints.refusal(pod));
+        by_spec.or_else(|| (self.pods_left == 0).then(|| "it has as many pods as it allows".into()))
     }
 }

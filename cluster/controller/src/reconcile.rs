@@ -130,8 +130,8 @@ impl Reconciler {
         let rivals = rivals(object, listing, &pods, vpas);
         let version = listing.version;
         let input = Input { now: now(), policy: &policy, pods: &pods, readings: &readings, rivals: &rivals, version };
-        room.placements =
-            placements::read(&context.client, &decision::changing(input, &room, previous, &self.trends)).await;
+        let changing = decision::changing(input, &room, previous, &self.trends);
+        room.placements = placements::read(&context.client, &changing, &pods).await;
         let decision = decision::decide(input, room, previous, &mut self.trends);
         let findings = Findings {
             halted,

@@ -17,6 +17,13 @@ pub(crate) struct Reservation {
     pub stage: Stage,
 }
 
+impl Reservation {
+    /// kube-scheduler holds no room for a preemptor against a more important pod.
+    fn is_in_the_way_of(&self, pod: &PodFacts) -> bool {
+        self.pod.uid != pod.uid && (!self.stage.is_preempting() || self.pod.priority >= pod.priority)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
     /// One of the nodes that the scheduler chooses from for a preemption. Its choice soon shows in the pod.
@@ -87,8 +94,11 @@ impl Booking {
             let will_be_listed = |pod: &PodFacts| node.places() && node.demand(pod, &pod.desired).is_some();
             self.reservations
                 .retain(|it| !node.lists(&it.pod.uid) && (it.stage != Stage::Bound || will_be_listed(&it.pod)));
+            // Another replica may have answered its preemption, but the node knows who is leaving.
+            let nominated = self.reservations.iter_mut().filter(|it| it.stage == Stage::Nominated);
+            nominated.filter(|it| it.victims.is_empty()).for_each(|it| it.victims = node.ending.clone());
         }
-        self.booked = (!self.reservations.is_empty()).then(|| self.without("", &[]).map(Box::new)).flatten();
+        self.booked = (!self.reservations.is_empty()).then(|| self.behind(|_| true).map(Box::new)).flatten();
     }
 
     fn has_gained(&self, before: Option<&Node>, now: Timestamp) -> bool {
@@ -99,29 +109,35 @@ impl Booking {
             .is_none_or(|before| before.rules != after.rules || after.outlook.has_room_beyond(&before.outlook))
     }
 
-    /// The node as this pod would find it, after its victims and behind all other reservations.
-    pub(crate) fn without(&self, uid: &str, victims: &[String]) -> Option<Node> {
+    fn behind(&self, counts: impl Fn(&Reservation) -> bool) -> Option<Node> {
         let mut node = self.published()?.ok()?.clone();
-        for other in self.reservations.iter().filter(|it| it.pod.uid != uid && !victims.contains(&it.pod.uid)) {
-            node.reserve(&other.pod, &other.victims);
-        }
+        self.reservations.iter().filter(|it| counts(it)).for_each(|it| node.reserve(&it.pod, &it.victims));
+        Some(node)
+    }
+
+    /// The node as this pod would find it, after its victims and behind the reservations that are in its way.
+    pub(crate) fn without(&self, pod: &PodFacts, victims: &[String]) -> Option<Node> {
+        let mut node = self.behind(|it| it.is_in_the_way_of(pod) && !victims.contains(&it.pod.uid))?;
         node.release(victims);
         Some(node)
+    }
+
+    /// The same with the victims that it has here. `None` if that is [`Self::node`].
+    pub(crate) fn own_view(&self, pod: &PodFacts) -> Option<Node> {
+        self.reservations.iter().find(|it| !it.is_in_the_way_of(pod))?;
+        self.without(pod, self.of(&pod.uid).map_or(&[], |own| &own.victims))
     }
 
     /// Whether no `required` pod is left waiting, in whatever order the node hears of this one and those before it.
     /// The kubelet starts pods in parallel, and an unlucky order can split the free CPUs too finely.
     pub(crate) fn takes_in_any_order(&self, pod: &Arc<PodFacts>) -> bool {
         let Some(Ok(published)) = self.published() else { return true };
-        let others = self.reservations.iter().filter(|it| it.pod.uid != pod.uid);
+        let others = self.reservations.iter().filter(|it| it.is_in_the_way_of(pod));
         let (mut preempting, bound): (Vec<_>, Vec<_>) = others.partition(|it| it.stage.is_preempting());
         let fits = |node: &Node, pod: &PodFacts| {
             node.demand(pod, &pod.desired).is_some_and(|it| node.outlook.fit(&it).is_some())
         };
-        preempting.retain(|it| {
-            it.pod.priority >= pod.priority
-                && self.without(&it.pod.uid, &it.victims).is_some_and(|node| fits(&node, &it.pod))
-        });
+        preempting.retain(|it| self.without(&it.pod, &it.victims).is_some_and(|node| fits(&node, &it.pod)));
         // The agent knows nothing of a pod that waits for its victims, and may give away the free CPUs that it needs.
         let leaves_room = |node: &Node| {
             let mut node = node.clone();

@@ -11,11 +11,14 @@ use crate::metrics::Metrics;
 
 /// Each takes a connection to the API server.
 const MAX_BINDS_IN_FLIGHT: usize = 32;
+/// With those that wait for their turn. kube-scheduler binds pods in parallel, each over a connection of its own.
+pub(crate) const MAX_BINDS: usize = 400;
 
 pub(crate) struct Context {
     pub client: kube::Client,
     pub metrics: Metrics,
     pub binds: Semaphore,
+    pub binds_in_flight: Semaphore,
     ledger: Mutex<Ledger>,
 }
 
@@ -24,7 +27,8 @@ impl Context {
         Self {
             client,
             metrics: Metrics::default(),
-            binds: Semaphore::new(MAX_BINDS_IN_FLIGHT),
+            binds: Semaphore::new(MAX_BINDS),
+            binds_in_flight: Semaphore::new(MAX_BINDS_IN_FLIGHT),
             ledger: Mutex::default(),
         }
     }

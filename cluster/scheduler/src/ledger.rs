@@ -30,6 +30,7 @@ pub(crate) struct Ledger {
     pods: HashMap<String, Pod>,
     /// The nodes that have gained room since pods were last woken.
     gained: BTreeSet<String>,
+    passed: Option<Passed>,
     are_nodes_listed: bool,
     are_pods_listed: bool,
 }
@@ -45,6 +46,22 @@ struct Pod {
     is_wake_due: bool,
     /// When it was last woken, and how often.
     wakes: Option<(Timestamp, u32)>,
+}
+
+/// The nodes that passed the last filter. The scheduler asks for their scores next.
+#[derive(Default)]
+struct Passed {
+    uid: String,
+    /// One a line.
+    names: String,
+    scores: Vec<u8>,
+}
+
+impl Passed {
+    fn push(&mut self, name: &str, score: u8) {
+        self.names.extend([name, "\n"]);
+        self.scores.push(score);
+    }
 }
 
 /// Why a bind is refused. The scheduler tries the pod again.
@@ -173,14 +190,22 @@ impl Ledger {
         }
     }
 
-    /// A pod's own reservation is not in its way. Its victims count as gone: the scheduler offers the node only once
-    /// they are, and a refusal because the node is a second behind would have it preempt again elsewhere.
-    fn judge(&self, arrival: &mut Arrival, uid: &str, node: &str, now: Timestamp) -> Verdict {
+    fn judge(&self, arrival: &mut Arrival, node: &str, now: Timestamp) -> Verdict {
+        self.rate(arrival, node, now).0
+    }
+
+    /// With the score.
+    fn rate(&self, arrival: &mut Arrival, node: &str, now: Timestamp) -> (Verdict, u8) {
         let booking = self.nodes.get(node);
-        match booking.and_then(|it| it.without(uid, &it.of(uid)?.victims)) {
-            Some(own_view) => arrival.judge(Some(Ok(&own_view)), now),
+        // A pod's own reservation is not in its way. Its victims count as gone: the scheduler offers the node only once
+        // they are, and a refusal because the node is a second behind would have it preempt again elsewhere.
+        let verdict = match booking.and_then(|it| it.own_view(arrival.pod)) {
+            Some(view) => arrival.judge(Some(Ok(&view)), now),
             None => arrival.judge(booking.and_then(Booking::node), now),
-        }
+        };
+        // A bind there might have to wait until the node has listed some.
+        let is_crowded = booking.is_some_and(Booking::is_crowded);
+        (verdict, score(if is_crowded { verdict.and(Err(Refusal::NoRoom)) } else { verdict }))
     }
 
     /// Why each node refuses the pod, if it does.
@@ -190,10 +215,13 @@ impl Ledger {
         nodes: impl Iterator<Item = &'a str>,
         now: Timestamp,
     ) -> Vec<Option<Refusal>> {
-        let mut arrival = Arrival::new(pod);
+        let (mut arrival, mut passed) = (Arrival::new(pod), Passed { uid: pod.uid.clone(), ..Passed::default() });
         let is_required = arrival.is_required();
-        let refusals =
-            Vec::from_iter(nodes.map(|node| is_required.then(|| self.judge(&mut arrival, &pod.uid, node, now).err())?));
+        let refusals = Vec::from_iter(nodes.map(|node| {
+            let (verdict, score) = is_required.then(|| self.rate(&mut arrival, node, now))?;
+            verdict.map(|_| passed.push(node, score)).err()
+        }));
+        self.passed = Some(passed).filter(|_| is_required);
         // A bind brings no spec.
         if is_required || arrival.wants_cpus() {
             let known = self.pod(pod, now);
@@ -204,19 +232,16 @@ impl Ledger {
 
     /// `None` for a pod to which all nodes are the same.
     pub(crate) fn scores<'a>(
-        &self,
+        &mut self,
         pod: &PodFacts,
-        nodes: impl Iterator<Item = &'a str>,
+        nodes: impl Iterator<Item = &'a str> + Clone,
         now: Timestamp,
     ) -> Option<Vec<u8>> {
         let mut arrival = Some(Arrival::new(pod)).filter(Arrival::wants_cpus)?;
-        let of_node = |node| {
-            let verdict = self.judge(&mut arrival, &pod.uid, node, now);
-            // A bind there might have to wait until the node has listed some.
-            let is_crowded = self.nodes.get(node).is_some_and(Booking::is_crowded);
-            score(if is_crowded { verdict.and(Err(Refusal::NoRoom)) } else { verdict })
-        };
-        Some(nodes.map(of_node).collect())
+        match self.passed.take() {
+            Some(passed) if passed.uid == pod.uid && passed.names.lines().eq(nodes.clone()) => Some(passed.scores),
+            _ => Some(nodes.map(|node| self.rate(&mut arrival, node, now).1).collect()),
+        }
     }
 
     /// Keeps the nodes on which these victims would make room for a `required` pod, and holds that room for it.
@@ -226,7 +251,7 @@ impl Ledger {
             return;
         }
         victims.retain(|node, victims| {
-            let after = self.nodes.get(node).and_then(|booking| booking.without(&pod.uid, victims));
+            let after = self.nodes.get(node).and_then(|booking| booking.without(pod, victims));
             after.is_some_and(|after| arrival.judge(Some(Ok(&after)), now).is_ok())
         });
         for (node, victims) in victims {
@@ -242,11 +267,13 @@ impl Ledger {
             return Ok(());
         };
         let mut arrival = Arrival::new(&pod);
-        let verdict = self.judge(&mut arrival, uid, node, now);
+        let verdict = self.judge(&mut arrival, node, now);
         if let Some(refusal) = verdict.err().filter(|_| arrival.is_required()) {
             return Err(refusal.as_str());
         }
-        if self.nodes.get(node).is_some_and(|booking| !booking.takes_in_any_order(&pod)) {
+        // A dead agent's reservations do not end, and this pod may have no other node.
+        let booking = self.nodes.get(node).filter(|_| verdict != Err(Refusal::NoLiveAgent));
+        if booking.is_some_and(|booking| !booking.takes_in_any_order(&pod)) {
             return Err("other pods are on their way to the node, and there is not room for all in every order");
         }
         self.drop_reservations(uid, now, |name, stage| stage.is_preempting() && name != node);
@@ -281,9 +308,9 @@ impl Ledger {
             return Vec::new();
         }
         let gained = Vec::from_iter(std::iter::from_fn(|| self.gained.pop_first()).take(MAX_GAINS_AT_ONCE));
-        let fits = |(uid, pod): &(&String, &Pod)| {
+        let fits = |(_, pod): &(&String, &Pod)| {
             let mut arrival = Arrival::new(&pod.facts);
-            gained.iter().any(|node| self.judge(&mut arrival, uid, node, now).is_ok())
+            gained.iter().any(|node| self.judge(&mut arrival, node, now).is_ok())
         };
         let asleep = self.pods.iter().filter(|(_, pod)| !gained.is_empty() && pod.is_unschedulable && !pod.is_wake_due);
         for uid in Vec::from_iter(asleep.filter(fits).map(|(uid, _)| uid.clone())) {

@@ -22,10 +22,10 @@ use std::sync::Arc;
 use numapod_service::http;
 use tokio::net::TcpListener;
 
-use crate::context::Context;
+use crate::context::{Context, MAX_BINDS};
 
-/// kube-scheduler binds pods in parallel, each over a connection of its own.
-const MAX_CONNECTIONS: usize = 512;
+/// Above the binds, as a connection too many would cut off the oldest call.
+const MAX_CONNECTIONS: usize = MAX_BINDS + 100;
 
 /// Serves the pods that name `scheduler_name`, until `shutdown`. Whoever reaches `extender` can bind pods.
 pub async fn run(

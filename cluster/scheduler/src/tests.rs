@@ -17,6 +17,7 @@ use crate::seen_pod::SeenPod;
 struct Cluster {
     ledger: Ledger,
     agents: BTreeMap<&'static str, Allocator>,
+    ending: Vec<String>,
     now: Timestamp,
 }
 
@@ -49,7 +50,12 @@ impl Cluster {
     fn of(names: &[&'static str]) -> Self {
         let machine = Arc::new(Machine::synthetic("pack:2 [numa(memory=16GiB)] core:8 pu:1").unwrap());
         let agents = names.iter().map(|&name| (name, Allocator::new(machine.clone(), "0".parse().unwrap())));
-        let mut cluster = Self { ledger: Ledger::default(), agents: agents.collect(), now: Timestamp::UNIX_EPOCH };
+        let mut cluster = Self {
+            ledger: Ledger::default(),
+            agents: agents.collect(),
+            ending: Vec::new(),
+            now: Timestamp::UNIX_EPOCH,
+        };
         names.iter().for_each(|name| cluster.publish(name));
         cluster.ledger.nodes_listed(&names.iter().map(ToString::to_string).collect(), cluster.now);
         cluster.ledger.pods_listed(&HashSet::new(), cluster.now);
@@ -58,8 +64,10 @@ impl Cluster {
 
     fn publish(&mut self, node: &str) {
         let agent = &self.agents[node];
-        let (machine, claims) = (Layout::of(agent.machine()), Claims::of(agent));
-        let status = Status { heartbeat: self.now, places: true, machine, claims, ..Status::default() };
+        let (machine, claims) =
+            (Layout::of(agent.machine()), Claims { ending: self.ending.clone(), ..Claims::of(agent) });
+        let mut status = Status { heartbeat: self.now, places: true, machine, claims, ..Status::default() };
+        status.rules.namespaces.bind_memory.push(facts(&required("any", 1)).namespace.clone());
         self.ledger.set_node(node, Some(Reader::default().node(status, |_| false)), self.now);
     }
 
@@ -186,6 +194,10 @@ fn the_best_alignment_scores_highest_then_the_tightest_fit_and_no_agent_lowest()
     let nodes = ["tight", "empty", "split", "full", "unknown"];
     let scores = cluster.ledger.scores(&facts(&manifest("p", 5, json!({}))), nodes.into_iter(), cluster.now).unwrap();
     assert!(scores.is_sorted_by(|a, b| a > b) && scores[4] == 0, "{scores:?}");
+    let pod = facts(&required("r", 5));
+    let afresh = cluster.ledger.scores(&pod, nodes[..2].iter().copied(), cluster.now);
+    cluster.ledger.filter(&pod, nodes.into_iter(), cluster.now);
+    assert_eq!(cluster.ledger.scores(&pod, nodes[..2].iter().copied(), cluster.now), afresh);
     assert_eq!(cluster.ledger.scores(&PodFacts::default(), nodes.into_iter(), cluster.now), None);
 }
 
@@ -236,4 +248,48 @@ fn no_pod_is_bound_that_the_agent_would_put_on_the_free_cpus_of_a_preemptor() {
     // The 3 CPUs beside the victim are a tighter fit than the 4 on the other NUMA node.
     assert!(!cluster.bind(&manifest("p", 3, json!({})), "a"));
     assert!(cluster.bind(&required("q", 4), "a"));
+}
+
+#[test]
+fn a_replica_that_takes_over_learns_a_preemptors_victims_from_the_node() {
+    let (mut cluster, pod) = (Cluster::of(&["a"]), required("vip", 8));
+    [("old", 7), ("victim", 5)].iter().for_each(|&(name, cpus)| cluster.run("a", &required(name, cpus)));
+    cluster.watch(&with(pod.clone(), ["status", "nominatedNodeName"], "a"));
+    cluster.ending.push("victim".into());
+    cluster.publish("a");
+    assert_eq!([required("other", 3), pod].map(|pod| cluster.refusal(&pod, "a")), [Some(Refusal::NoRoom), None]);
+}
+
+#[test]
+fn a_preemptors_room_is_not_held_against_a_more_important_pod() {
+    let (mut cluster, low) = (Cluster::of(&["a"]), required("low", 8));
+    [("old", 7), ("victim", 5)].iter().for_each(|&(name, cpus)| cluster.run("a", &required(name, cpus)));
+    assert_eq!(cluster.preempt(&low, &[("a", "victim")]), ["a"]);
+    cluster.watch(&with(low, ["status", "nominatedNodeName"], "a"));
+    assert_eq!(cluster.preempt(&required("equal", 8), &[("a", "victim")]), [""; 0]);
+    let [mut small, mut large] = [required("small", 3), required("large", 8)];
+    (small["spec"]["priority"], large["spec"]["priority"]) = (1.into(), 1.into());
+    assert_eq!(cluster.refusal(&small, "a"), None);
+    assert_eq!(cluster.preempt(&large, &[("a", "victim")]), ["a"]);
+}
+
+#[test]
+fn a_victims_bound_memory_counts_as_free_though_the_kernel_still_has_it_taken() {
+    let (mut cluster, mut pod) = (Cluster::of(&["a"]), required("vip", 2));
+    cluster.run("a", &required("victim", 2));
+    let none_free = [0, 1].map(|node| (numapod_topology::NodeId(node), Default::default()));
+    cluster.agents.get_mut("a").unwrap().set_free_memory(none_free.into());
+    cluster.publish("a");
+    pod["metadata"]["annotations"]["numapod.io/memory"] = "bind".into();
+    assert_eq!(cluster.refusal(&pod, "a"), Some(Refusal::NoRoom));
+    assert_eq!(cluster.preempt(&pod, &[("a", "victim")]), ["a"]);
+}
+
+#[test]
+fn a_dead_agents_reservations_hold_up_no_pod_that_is_not_required() {
+    let (mut cluster, preferred) = (Cluster::of(&["a"]), manifest("p", 10, json!({})));
+    cluster.watch(&with(required("x", 8), ["spec", "nodeName"], "a"));
+    assert!(!cluster.bind(&preferred, "a"));
+    cluster.wait(151);
+    assert!(cluster.bind(&preferred, "a"));
 }

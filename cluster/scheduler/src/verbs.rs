@@ -110,8 +110,9 @@ async fn bind(context: Arc<Context>, body: Bytes) -> Answer {
 /// The error is the outcome for the metric, and the cause.
 async fn try_bind(context: &Context, bind: Bind) -> Result<(), (&'static str, String)> {
     let Bind { pod_name, pod_namespace, pod_uid, node } = bind;
-    let busy = |_| ("failed", "numapod has too many binds waiting for the API server".to_owned());
-    let _turn = timeout(BIND_QUEUE_TIME, context.binds.acquire()).await.map_err(busy)?;
+    let busy = || ("failed", "numapod has too many binds waiting for the API server".to_owned());
+    let _place = context.binds.try_acquire().map_err(|_| busy())?;
+    let _turn = timeout(BIND_QUEUE_TIME, context.binds_in_flight.acquire()).await.map_err(|_| busy())?;
     let may_land_anyway = context.ledger().is_binding(&pod_uid, &node);
     context.ledger().begin_bind(&pod_uid, &node, Timestamp::now()).map_err(|cause| ("refused", cause.to_owned()))?;
 

@@ -22,9 +22,11 @@ rules:
   - apiGroups: [numapod.io]
     resources: [podresizepolicies/status]
     verbs: [patch]
+  {{- if include "numapod.publishes" . }}
   - apiGroups: [numapod.io]
     resources: [nodeplacements]
     verbs: [get]
+  {{- end }}
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, watch]

@@ -23,7 +23,7 @@ data:
         prioritizeVerb: prioritize
         preemptVerb: preempt
         bindVerb: bind
-        weight: 5
+        weight: 6
         nodeCacheCapable: true
         httpTimeout: 10s
         # Otherwise a bind that the extender refuses is made all the same.

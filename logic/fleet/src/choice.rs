@@ -10,7 +10,7 @@ use crate::node::{Node, Standing};
 use crate::reader::Malformed;
 
 /// The extender's `weight` in the chart's scheduler configuration.
-const WEIGHT: u64 = 5;
+const WEIGHT: u64 = 6;
 
 /// Why a node would not give a pod its exclusive CPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +40,7 @@ pub type Verdict = Result<Fit, Refusal>;
 
 /// A pod that looks for a node.
 pub struct Arrival<'a> {
-    pod: &'a PodFacts,
+    pub pod: &'a PodFacts,
     /// What it asks under each node group's rules so far.
     intents: Vec<(Arc<Rules>, Intent)>,
     /// Under the default rules. No configuration makes a pod eligible that these do not.
@@ -100,17 +100,16 @@ impl<'a> Arrival<'a> {
 }
 
 /// From 0 to 10, as an extender gives it: the best alignment, and then the tightest fit.
+///
+/// With `WEIGHT`, a step is 60 of kube-scheduler's points. It gives up to 200 for a pod's preferred affinity or its
+/// spreading, which so count for less than alignment and for more than a tight fit.
 pub fn score(verdict: Verdict) -> u8 {
     match verdict {
-        Ok(Fit { is_aligned: true, spare_cpus }) => match spare_cpus {
-            0 => 10,
-            1..4 => 9,
-            4..16 => 8,
-            16..64 => 7,
-            _ => 6,
-        },
-        Ok(Fit { is_aligned: false, .. }) => 2,
-        Err(Refusal::NoRoom | Refusal::NotEligible | Refusal::NotPlacing) => 1,
+        Ok(Fit { is_aligned: true, spare_cpus: 0 }) => 10,
+        Ok(Fit { is_aligned: true, spare_cpus: 1..8 }) => 9,
+        Ok(Fit { is_aligned: true, .. }) => 8,
+        Ok(Fit { is_aligned: false, .. }) => 4,
+        Err(Refusal::NoRoom | Refusal::NotEligible | Refusal::NotPlacing) => 2,
         Err(Refusal::NoLiveAgent | Refusal::Malformed) => 0,
     }
 }

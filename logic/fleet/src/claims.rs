@@ -17,6 +17,9 @@ pub struct Claims {
     /// By UID, each pod that asks for exclusive CPUs, once the agent has decided on it. It is empty for a pod that is
     /// left to another component.
     pub pods: BTreeMap<String, PodClaim>,
+    /// Those of them that are being deleted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ending: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,6 +67,7 @@ impl Claims {
             reserved_cpus: allocator.reserved().clone(),
             free_memory: allocator.free_memory().clone(),
             pods: allocator.claims().map(|(uid, claim)| (uid.to_owned(), PodClaim::of(claim))).collect(),
+            ending: Vec::new(),
         }
     }
 }

@@ -33,9 +33,10 @@ impl Node {
 }
 
 fn is_placed_without(mut allocator: Allocator, uid: &str, leaving: &[&str]) -> bool {
-    leaving.iter().for_each(|other| allocator.release(other));
-    // The kernel's figures do not show the memory that they would give back.
-    allocator.set_free_memory(Default::default());
+    for other in leaving {
+        allocator.expect_memory_of(other);
+        allocator.release(other);
+    }
     allocator.retry();
     allocator.claim(uid).is_some_and(|claim| claim.state == State::Placed)
 }

@@ -22,6 +22,8 @@ pub struct Node {
     pub outlook: Outlook,
     /// The UIDs of the pods that ask for exclusive CPUs and are left to another component.
     pub(crate) left_alone: Vec<String>,
+    /// The UIDs of the pods that have claims and are being deleted.
+    pub ending: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,7 +65,8 @@ pub enum Resize {
 impl Node {
     /// One that has no agent yet, as `plan` makes them up.
     pub fn planned(allocator: Allocator, rules: Arc<Rules>) -> Self {
-        Self { pulse: None, places: true, rules, outlook: Outlook::new(allocator), left_alone: Vec::new() }
+        let (left_alone, ending) = Default::default();
+        Self { pulse: None, places: true, rules, outlook: Outlook::new(allocator), left_alone, ending }
     }
 
     pub fn allocator(&self) -> &Allocator {
@@ -98,6 +101,9 @@ impl Node {
 
     /// An arrival or a resize, which settles at once. Gives the other pods that it let be placed.
     pub fn apply(&mut self, key: &str, demand: Option<Demand>, rank: Rank) -> Vec<String> {
+        if demand.is_none() {
+            self.outlook.change(|allocator| allocator.expect_memory_of(key));
+        }
         self.drive(key, vec![Change { key: key.into(), demand, rank }])
     }
 
@@ -123,7 +129,10 @@ impl Node {
     /// These pods leave, and the pods that are owed CPUs have the first turn at theirs.
     pub fn release(&mut self, uids: &[String]) {
         let leave = |uid: &String| Change { key: uid.clone(), demand: None, rank: Rank::default() };
-        self.outlook.change(|allocator| allocator.apply(uids.iter().map(leave).collect(), |_, _| false));
+        self.outlook.change(|allocator| {
+            uids.iter().for_each(|uid| allocator.expect_memory_of(uid));
+            allocator.apply(uids.iter().map(leave).collect(), |_, _| false)
+        });
     }
 
     /// Books a pod that is on its way, in the room of its `victims` if it has any. They may take long to end, so what it

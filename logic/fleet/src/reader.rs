@@ -49,8 +49,8 @@ impl Reader {
                 allocator.restore(&uid, claim).map_err(|error| Malformed(format!("the claim of {uid} {error}")))?;
             }
         }
-        let pulse = Some(Pulse { heartbeat, stopped });
-        Ok(Node { pulse, places, rules: self.shared(rules), outlook: Outlook::new(allocator), left_alone })
+        let (pulse, ending) = (Some(Pulse { heartbeat, stopped }), claims.ending);
+        Ok(Node { pulse, places, rules: self.shared(rules), outlook: Outlook::new(allocator), left_alone, ending })
     }
 
     fn allocator(&mut self, layout: Layout, reserved: CpuSet) -> Result<Allocator, Malformed> {

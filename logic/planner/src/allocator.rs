@@ -182,6 +182,13 @@ impl Allocator {
         self.is_retry_due |= self.withdraw(key).is_some();
     }
 
+    /// Call it before supposing that a running pod leaves: the kernel's figures still show its memory as taken.
+    pub fn expect_memory_of(&mut self, key: &str) {
+        if let Some(placement) = self.claims.get(key).and_then(|claim| claim.placement.as_ref()) {
+            self.ledger.expect(&placement.memory);
+        }
+    }
+
     /// Takes over a running pod, keeping all of `found` that is valid. Surplus CPUs drain.
     ///
     /// No free CPU is taken, as it may be that of a pod yet to be adopted: a pod that lacks some is

@@ -32,7 +32,7 @@ impl Draft<'_> {
         }
         let (held, available, want) = (self.cpus(), around.free | &self.spare, self.want());
         let is_arrival = held.is_empty();
-        let memory = if is_arrival { around.ledger.needs(geometry, demand) } else { Vec::new() };
+        let memory = if is_arrival { around.ledger.needs(geometry, demand) } else { Default::default() };
         let home = home_cpus(geometry, demand);
         let anchors = &(&demand.near | &demand.memory_nodes) | &(&demand.device_nodes | mems);
         let query = Query {

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use numapod_topology::{CpuSet, FreeMemory, Machine, MemoryKind, NodeId, NodeSet, NumaNode};
+use smallvec::SmallVec;
 
 use crate::demand::Demand;
 use crate::geometry::{Domains, Geometry};
@@ -17,8 +18,11 @@ pub(crate) struct Need {
     pub page: Page,
     pub bytes: u64,
     /// By domain.
-    pub room: Vec<u64>,
+    pub room: SmallVec<[u64; 16]>,
 }
+
+/// A scheduler works these out for thousands of machines a pod, so the usual ones need no allocation.
+pub(crate) type Needs = SmallVec<[Need; 1]>;
 
 impl Need {
     pub(crate) fn room_in(&self, domains: &[usize]) -> u64 {
@@ -47,6 +51,12 @@ struct Bank {
     planned: u64,
     /// The kernel's last figure, less what was planned since.
     available: Option<u64>,
+}
+
+impl Bank {
+    fn room(self, asks_kernel: bool) -> u64 {
+        (self.capacity - self.planned).min(self.available.filter(|_| asks_kernel).unwrap_or(u64::MAX))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -100,8 +110,7 @@ impl Ledger {
     }
 
     fn room(&self, page: Page, domain: usize, asks_kernel: bool) -> u64 {
-        let bank = self.bank(page, domain);
-        (bank.capacity - bank.planned).min(bank.available.filter(|_| asks_kernel).unwrap_or(u64::MAX))
+        self.bank(page, domain).room(asks_kernel)
     }
 
     pub(crate) fn has_room_beyond(&self, other: &Self) -> bool {
@@ -130,6 +139,15 @@ impl Ledger {
         }
     }
 
+    /// Adds to the kernel's figures what it will get back.
+    pub(crate) fn expect(&mut self, charges: &[Charge]) {
+        for charge in charges {
+            if let Some(bank) = self.bank_mut(charge.page, charge.node) {
+                bank.available = bank.available.map(|bytes| bytes.saturating_add(charge.bytes));
+            }
+        }
+    }
+
     /// Plans the hugepages of a pod that may run anywhere: on the first node that holds them, or else on several.
     pub(crate) fn book_anywhere(&mut self, page: Page, mut bytes: u64) -> Vec<Charge> {
         let first = (0..self.nodes.len()).find(|&domain| self.room(page, domain, false) >= bytes).unwrap_or(0);
@@ -144,22 +162,24 @@ impl Ledger {
     }
 
     /// What constrains an arriving pod's nodes.
-    pub(crate) fn needs(&self, geometry: &Geometry, demand: &Demand) -> Vec<Need> {
-        if !geometry.domains_of_nodes(&demand.memory_nodes).is_empty() {
-            return Vec::new();
+    pub(crate) fn needs(&self, geometry: &Geometry, demand: &Demand) -> Needs {
+        let mut needs = Needs::new();
+        if demand.memory_nodes.iter().any(|node| geometry.machine.node_index(node).is_some()) {
+            return needs;
         }
-        let needs = demand.pages().map(|(page, bytes)| {
-            let room = geometry.domains.iter().enumerate().map(|(index, domain)| {
-                let asks_kernel =
-                    domain.node.is_some_and(|node| asks_kernel(demand, page, node, Occasion::Arrival(&[])));
-                self.room(page, index, asks_kernel)
-            });
-            Need { page, bytes, room: room.collect() }
-        });
-        // The kubelet admitted the pod, so memory that the kernel may put anywhere is no reason to withhold CPUs.
-        let is_confined =
-            demand.bind_memory || (demand.single_node && (0..self.nodes.len()).any(|domain| self.has_ordinary(domain)));
-        needs.filter(|need| need.page != Page::Ordinary || is_confined || need.total_room() >= need.bytes).collect()
+        for (page, bytes) in demand.pages() {
+            let mut need = Need { page, bytes, room: SmallVec::from_elem(0, geometry.domains.len()) };
+            let banks = self.banks.get(&page).map_or(&[][..], Vec::as_slice);
+            for ((room, bank), node) in need.room.iter_mut().zip(banks).zip(geometry.machine.nodes()) {
+                *room = bank.room(asks_kernel(demand, page, node.id, Occasion::Arrival(&[])));
+            }
+            // The kubelet admitted the pod, so memory that the kernel may put anywhere is no reason to withhold CPUs.
+            let is_confined = demand.bind_memory || (demand.single_node && banks.iter().any(|bank| bank.capacity > 0));
+            if page != Page::Ordinary || is_confined || need.total_room() >= bytes {
+                needs.push(need);
+            }
+        }
+        needs
     }
 
     /// Books the demand's memory for a placement whose `mems` and `memory` are what it had before, now unbooked.

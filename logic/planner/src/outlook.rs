@@ -10,6 +10,7 @@ use numapod_topology::{CpuSet, NodeSet};
 use crate::allocator::Allocator;
 use crate::demand::Demand;
 use crate::draft::flaw;
+use crate::geometry::Domains;
 use crate::memory::Need;
 use crate::placement::State;
 use crate::search::{Stock, Want, stock_by_domain};
@@ -96,6 +97,9 @@ impl Outlook {
         }
         let shares = demand.exclusive.iter().map(|&(_, cpus)| cpus).filter(|&cpus| demand.whole_cores && cpus > 0);
         let want = Want { whole: shares.collect(), ..Want::any(demand.cpus()) };
+        if demand.single_node && self.free.iter().all(|stock| stock.cpus < want.cpus) {
+            return Some(None);
+        }
         let needs = self.allocator.ledger().needs(geometry, demand);
         let holds = |stock: &Stock, domains: &[usize]| {
             want.fits(stock, &geometry.widths) && needs.iter().all(|need: &Need| need.room_in(domains) >= need.bytes)
@@ -108,7 +112,7 @@ impl Outlook {
         } else if demand.single_node {
             return Some(None);
         }
-        let mut domains = Vec::from_iter(0..self.free.len());
+        let mut domains = Domains::from_iter(0..self.free.len());
         let sum = |domains: &[usize]| {
             let mut sum = Stock::empty(&geometry.widths);
             domains.iter().for_each(|&domain| sum += &self.free[domain]);

@@ -24,7 +24,8 @@ impl Lab {
     /// Some templates of the chart, with the scheduler on.
     pub fn render(&self, templates: &[&str]) -> Result<String> {
         let chart = repository().join("daemonset/chart").display().to_string();
-        let mut args = vec!["template", "numapod", &chart, "--set=scheduler.enabled=true", "--kube-version=1.34.0"];
+        let mut args =
+            vec!["template", "numapod", &chart, "--set=mode=enforce,scheduler.enabled=true", "--kube-version=1.34.0"];
         args.extend(templates.iter().flat_map(|template| ["--show-only", template]));
         self.helm(&args, "")
     }

@@ -18,7 +18,9 @@ fn trouble_comes_first_and_a_node_with_no_agent_is_none() {
 
 #[test]
 fn an_unscheduled_pod_has_each_nodes_reason() {
-    let cluster = Cluster::with_trouble(&[("split", &[4, 4, 2])]);
+    let cluster = Cluster::with_trouble(&[("split", &[4, 4, 2]), ("cordoned", &[])]);
+    cluster.api.edit("nodes", "", "cordoned", |node| node["spec"] = json!({"unschedulable": true}));
+    cluster.api.put(StandIn::new("no-agent", DUAL).node());
     cluster.api.put(required("db", 5));
     let run = cluster.run(&["explain", "shop/db"], &[]);
     assert_eq!(run.code, 1);

@@ -50,7 +50,24 @@ fn auto_finds_the_fewest_nodes_where_the_sum_of_cpus_would_say_fewer() {
 fn a_daemon_set_is_on_every_node_and_a_pod_that_fits_no_node_adds_none() {
     let template = json!({"spec": {"containers": [container("agent", "4")]}});
     let daemons = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "d"}, "spec": {"template": template}});
-    let plan = offline("auto", &[pod("a", 6), pod("b", 6), required("huge", 9), daemons]);
+    let plan = offline("auto", &[pod("a", 6), pod("b", 6), required("huge", 9), daemons.clone()]);
     assert_eq!((plan.code, nodes_of(&plan.json)), (1, vec!["node-1", "node-2", "node-1", "node-2"]));
     assert!(reason(plan.step(4)).starts_with("no node takes it. 2 nodes: "), "{}", plan.step(4));
+
+    let mut deleted = daemons.clone();
+    deleted["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+    assert_eq!(offline("1", &[daemons.clone(), deleted, daemons]).outcomes(), ["placed", "released", "placed"]);
+}
+
+#[test]
+fn a_node_takes_only_as_many_pods_as_its_kubelet_allows() {
+    let template = json!({"spec": {"containers": [container("app", "20m")]}});
+    let spec = json!({"replicas": 221, "template": template});
+    let many = [json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": spec})];
+    assert_eq!(offline("auto", &many).json["nodeCount"], 3);
+
+    let cluster = Cluster::of(&[("a", &[2])]);
+    cluster.api.edit("nodes", "", "a", |node| node["status"]["allocatable"]["pods"] = "2".into());
+    let plan = cluster.json(&["plan", "--cluster", "-"], &[pod("fits", 1), pod("one-too-many", 1)]);
+    assert_eq!(column(&plan["steps"], "outcome"), ["placed", "rejected"]);
 }

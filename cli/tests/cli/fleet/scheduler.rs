@@ -36,7 +36,7 @@ fn it_filters_scores_binds_and_wakes() {
     let [first, second] = ["first", "second"].map(|name| submit(&cluster, required(name, 8)));
     insta::assert_snapshot!(format!("{:#}", filter(&mut extender, &first, &nodes)));
     let scores = call(&mut extender, "prioritize", json!({"Pod": pod("any", 8), "NodeNames": nodes}));
-    assert_eq!([0, 1, 2, 3].map(|at| scores[at]["Score"].clone()), [10, 1, 0, 0]);
+    assert_eq!([0, 1, 2, 3].map(|at| scores[at]["Score"].clone()), [10, 2, 0, 0]);
     assert_eq!(filter(&mut extender, &second, &["free"])["NodeNames"], json!(["free"]));
 
     assert_eq!(bind(&mut extender, "first", "free"), "");

@@ -3,6 +3,7 @@
 //! They are read when they are needed. A watch would bring every change of every node.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -19,8 +20,12 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// For them all, as the guards must still be judged.
 const TOTAL_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// By node name. A node that has no `NodePlacement` is left out.
-pub(crate) async fn read(client: &kube::Client, pods: &[&SelectedPod]) -> HashMap<String, Result<Node, String>> {
+/// By node name. A node that has no `NodePlacement` is left out. `all` are the policy's pods.
+pub(crate) async fn read(
+    client: &kube::Client,
+    pods: &[&SelectedPod],
+    all: &[Arc<SelectedPod>],
+) -> HashMap<String, Result<Node, String>> {
     let (api, deadline) = (Api::<NodePlacement>::all(client.clone()), Instant::now() + TOTAL_TIMEOUT);
     let get = |name: String| {
         let api = api.clone();
@@ -30,19 +35,24 @@ pub(crate) async fn read(client: &kube::Client, pods: &[&SelectedPod]) -> HashMa
     let mut objects = stream::iter(names).map(get).buffer_unordered(PARALLEL_READS);
     let (mut nodes, mut reader) = (HashMap::new(), Reader::default());
     while let Some((answer, name)) = objects.next().await {
-        let is_wanted = |uid: &str| pods.iter().any(|pod| pod.facts.cgroup_uid == uid);
+        let own = Vec::from_iter(all.iter().filter(|pod| pod.node == name && pod.is_placed()).map(|pod| &pod.facts));
+        let is_wanted = |uid: &str| own.iter().any(|pod| pod.cgroup_uid == uid);
         let node = match answer {
             Ok(Ok(Some(object))) => {
                 object.read().and_then(|it| reader.node(it, is_wanted)).map_err(|it| it.to_string())
             }
             Ok(Ok(None)) => continue,
-            // Its role may be one that was written by hand before there was such a resource.
+            // The chart grants this only while agents publish. What they wrote before that was turned off is stale.
             Ok(Err(error)) if error.code() == Some(403) => continue,
             Ok(Err(error)) => Err(format!("its NodePlacement cannot be read: {error}")),
             Err(_) => Err("the API server is too slow".into()),
         };
-        let node = node.and_then(|node| match node.standing(Timestamp::now()) {
-            Standing::Live => Ok(node),
+        let node = node.and_then(|mut node| match node.standing(Timestamp::now()) {
+            Standing::Live => {
+                // The node knows nothing of a growth that is on its way or deferred.
+                own.iter().filter(|pod| pod.pending_resize().is_some()).for_each(|pod| node.grow(pod, &pod.desired));
+                Ok(node)
+            }
             standing => Err(standing.to_string()),
         });
         nodes.insert(name, node);

@@ -203,3 +203,22 @@ fn a_growth_that_would_leave_its_pod_short_is_not_sent_until_there_is_room() {
     stage.api.put(node.placement());
     stage.until_change("Resize", "Sent");
 }
+
+#[test]
+fn two_pods_do_not_both_grow_onto_a_nodes_last_cpu() {
+    let stage = Stage::with_busy_pod(json!({"maxConcurrent": 2}));
+    stage.put_pod("b", json!({"containers": [{"name": "app", "resources": guaranteed("2", "1Gi")}]}));
+    stage.prometheus.set("queue", &[("a", 500.0), ("b", 500.0)]);
+    let mut node = StandIn::new("node", "pack:1 [numa(memory=16GiB)] core:6 pu:1");
+    for name in ["a", "b"] {
+        let placed = json!([{"type": "numapod.io/Placed", "status": "True", "reason": "Placed"}]);
+        stage.api.edit("pods", NAMESPACE, name, |pod| pod["status"]["conditions"] = placed);
+        assert!(node.admit(&facts(&stage.api.get("pods", NAMESPACE, name).unwrap())));
+    }
+    stage.api.put(node.placement());
+    let _replica = stage.start();
+    stage.until(|| !stage.resizes().is_empty());
+    stage.idle();
+    stage.until_condition("Blocked", "True", "the pod would be short");
+    assert_eq!(stage.resizes().len(), 1);
+}

@@ -1,10 +1,11 @@
 //! Takes a [`Snapshot`].
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use numapod_planner::{Page, State};
-use numapod_podspec::{Capacity, ConditionReason, PodState, PodView, Role};
+use numapod_podspec::{Capacity, ConditionReason, PodFacts, PodState, PodView, Role};
 use numapod_topology::{CpuSet, NodeSet};
 
 use super::condition::has_lost_cpus;
@@ -97,6 +98,25 @@ fn findings(observed: &Observed, outcome: &Outcome, history: &History) -> Vec<Fi
     findings
 }
 
+fn published(observed: &Observed, claims: &Claims) -> numapod_fleet::Claims {
+    let mut allocator = Cow::Borrowed(&claims.allocator);
+    // After a reboot the kubelet makes the pods' cgroups one by one. The CPUs of the rest are not there for new pods.
+    for (uid, pod) in observed.pods.iter().filter(|(_, pod)| pod.cgroup.is_none() && !pod.is_ending()) {
+        let was_placed =
+            |facts: &PodFacts| facts.condition.as_ref().is_some_and(|it| it.reason == ConditionReason::Placed);
+        if let Some(spec) = pod.spec.as_ref().filter(|spec| was_placed(&spec.facts))
+            && let Some(demand) = spec.intent.demand.clone()
+        {
+            allocator.to_mut().request(uid, demand, spec.facts.rank());
+        }
+    }
+    let mut published = numapod_fleet::Claims::of(&allocator);
+    let is_ending = |uid: &&String| observed.pods.get(uid.as_str()).is_some_and(|pod| pod.is_ending());
+    published.ending = published.pods.keys().filter(is_ending).cloned().collect();
+    published.pods.extend(claims.obstacles.keys().map(|uid| (uid.to_string(), Default::default())));
+    published
+}
+
 fn allocation(observed: &Observed, claims: &Claims, node_pool: CpuSet, node_pool_requested_millis: u64) -> Allocation {
     let allocator = &claims.allocator;
     let owed = |state: State| {
@@ -104,11 +124,9 @@ fn allocation(observed: &Observed, claims: &Claims, node_pool: CpuSet, node_pool
         claims.fold(0u32, |sum, claim| sum.saturating_add(claim.owed_cpus()))
     };
     let (bound, largest_fit) = (claims.bound.values().collect::<NodeSet>(), allocator.largest_fit());
-    let mut published = numapod_fleet::Claims::of(allocator);
-    published.pods.extend(claims.obstacles.keys().map(|uid| (uid.to_string(), Default::default())));
     Allocation {
         is_in_force: claims.placer == Placer::Numapod,
-        claims: published,
+        claims: published(observed, claims),
         reserved: &claims.reserved & observed.online(),
         node_pool,
         node_pool_requested_millis,

@@ -109,3 +109,20 @@ fn a_container_that_the_spec_lacks_so_far_is_held_at_its_start() {
     node.observe(Event::Container(RuntimeContainer { pod_uid, id, name, phase, has_devices, cpu_shares, resources }));
     assert!(matches!(admit(&mut node), Admission::Undecided(cause) if cause.contains("a container's spec")));
 }
+
+#[test]
+fn a_pod_that_is_ending_is_published_so_and_one_that_awaits_its_cgroup_after_a_reboot_keeps_its_room() {
+    let mut node = Fixture::with([single("db", "2")]);
+    node.settle();
+    let condition = sent(&mut node).unwrap();
+    node.observe(Event::Pod(Box::new(PodFacts { terminating: true, ..single("db", "2") })));
+    node.observe(Event::Pod(Box::new(PodFacts { condition, ..single("rebooted", "2") })));
+    node.observe(Event::Pod(Box::new(single("new", "2"))));
+    let outcome = node.cycle().outcome;
+    let snapshot = snapshot(&node.observed, node.claims.as_ref(), &outcome, &node.history, &node.settings, node.now);
+    let claims = snapshot.allocation.unwrap().claims;
+    assert_eq!(
+        (Vec::from_iter(claims.pods.into_keys()).join(" "), claims.ending),
+        ("db rebooted".into(), vec!["db".into()])
+    );
+}

@@ -185,7 +185,7 @@ impl<'a> Search<'a> {
         if !self.isolated.is_empty() {
             dimensions.push(cpus(want.cpus - want.singles, |stock, _| stock.cpus));
         }
-        dimensions.extend(memory.iter().map(|need| Dimension { need: need.bytes, supply: need.room.clone() }));
+        dimensions.extend(memory.iter().map(|need| Dimension { need: need.bytes, supply: need.room.to_vec() }));
         for dimension in &mut dimensions {
             dimension.need = dimension.need.saturating_sub(dimension.total(&self.base));
         }
