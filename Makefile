@@ -12,16 +12,18 @@ export CARGO CARGO_TARGET_DIR NUMAPOD_BIN NUMAPOD_TOOLS PATH
 IMAGE_ARCHIVE := dist/numapod-image.tar
 LAB_TARGETS := demo e2e e2e-full compare
 
-.PHONY: help build test lint bench image push dist manifests released $(LAB_TARGETS)
+.PHONY: help toolchain build test lint bench image push dist manifests released $(LAB_TARGETS)
 # The lab runs one cluster at a time, and apt one installation.
 .NOTPARALLEL:
 
 help:
 	@sed -n 's/^## //p' Makefile
 
-## build       The release binary
-build:
+toolchain:
 	@scripts/need toolchain
+
+## build       The release binary
+build: toolchain
 	$(CARGO) build --release -p numapod
 
 ## test        Every test that needs no VM
@@ -77,8 +79,7 @@ manifests:
 	scripts/manifests daemonset
 
 ## released    The last release's image and chart, which the lab upgrades from. RELEASED_IMAGE=FILE spares the build
-released:
-	@scripts/need toolchain
+released: toolchain
 	tests/lab/released
 
 ## demo        Boot the lab, then pin and resize a pod on it

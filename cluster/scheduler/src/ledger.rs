@@ -11,6 +11,7 @@ use numapod_fleet::{Arrival, Malformed, Node, Refusal, Verdict, score};
 use numapod_podspec::PodFacts;
 
 use crate::booking::{Booking, Reservation, Stage};
+use crate::bookings::Bookings;
 use crate::seen_pod::SeenPod;
 
 /// The API server gives up on a request after a minute.
@@ -25,7 +26,7 @@ const MAX_GAINS_AT_ONCE: usize = 100;
 
 #[derive(Default)]
 pub(crate) struct Ledger {
-    nodes: HashMap<String, Booking>,
+    nodes: Bookings,
     /// By UID, the pods that want exclusive CPUs, until their node lists them.
     pods: HashMap<String, Pod>,
     /// The nodes that have gained room since pods were last woken.
@@ -73,7 +74,7 @@ impl Ledger {
     }
 
     pub(crate) fn set_node(&mut self, name: &str, published: Option<Result<Node, Malformed>>, now: Timestamp) {
-        let booking = self.nodes.entry(name.into()).or_default();
+        let booking = self.nodes.get_or_add(name);
         let before = Vec::from_iter(booking.reservations().iter().map(|it| it.pod.uid.clone()));
         if booking.publish(published, now) && self.are_nodes_listed {
             self.gained.insert(name.into());
@@ -87,7 +88,7 @@ impl Ledger {
 
     /// These are all the nodes that have a `NodePlacement`.
     pub(crate) fn nodes_listed(&mut self, names: &HashSet<String>, now: Timestamp) {
-        let gone = Vec::from_iter(self.nodes.keys().filter(|name| !names.contains(*name)).cloned());
+        let gone = Vec::from_iter(self.nodes.names().filter(|name| !names.contains(*name)).map(String::from));
         gone.iter().for_each(|name| self.set_node(name, None, now));
         if !std::mem::replace(&mut self.are_nodes_listed, true) {
             self.wake_all();
@@ -185,18 +186,17 @@ impl Ledger {
     }
 
     fn edit(&mut self, node: &str, now: Timestamp, edit: impl FnOnce(&mut Vec<Reservation>)) {
-        if self.nodes.entry(node.into()).or_default().edit(now, edit) {
+        if self.nodes.get_or_add(node).edit(now, edit) {
             self.gained.insert(node.into());
         }
     }
 
     fn judge(&self, arrival: &mut Arrival, node: &str, now: Timestamp) -> Verdict {
-        self.rate(arrival, node, now).0
+        Self::rate(arrival, self.nodes.get(node), now).0
     }
 
     /// With the score.
-    fn rate(&self, arrival: &mut Arrival, node: &str, now: Timestamp) -> (Verdict, u8) {
-        let booking = self.nodes.get(node);
+    fn rate(arrival: &mut Arrival, booking: Option<&Booking>, now: Timestamp) -> (Verdict, u8) {
         // A pod's own reservation is not in its way. Its victims count as gone: the scheduler offers the node only once
         // they are, and a refusal because the node is a second behind would have it preempt again elsewhere.
         let verdict = match booking.and_then(|it| it.own_view(arrival.pod)) {
@@ -217,8 +217,10 @@ impl Ledger {
     ) -> Vec<Option<Refusal>> {
         let (mut arrival, mut passed) = (Arrival::new(pod), Passed { uid: pod.uid.clone(), ..Passed::default() });
         let is_required = arrival.is_required();
-        let refusals = Vec::from_iter(nodes.map(|node| {
-            let (verdict, score) = is_required.then(|| self.rate(&mut arrival, node, now))?;
+        // In a loop of their own, the look-ups wait for memory together.
+        let nodes = Vec::from_iter(nodes.map(|node| (node, is_required.then(|| self.nodes.get(node)))));
+        let refusals = Vec::from_iter(nodes.into_iter().map(|(node, booking)| {
+            let (verdict, score) = Self::rate(&mut arrival, booking?, now);
             verdict.map(|_| passed.push(node, score)).err()
         }));
         self.passed = Some(passed).filter(|_| is_required);
@@ -240,7 +242,7 @@ impl Ledger {
         let mut arrival = Some(Arrival::new(pod)).filter(Arrival::wants_cpus)?;
         match self.passed.take() {
             Some(passed) if passed.uid == pod.uid && passed.names.lines().eq(nodes.clone()) => Some(passed.scores),
-            _ => Some(nodes.map(|node| self.rate(&mut arrival, node, now).1).collect()),
+            _ => Some(nodes.map(|node| Self::rate(&mut arrival, self.nodes.get(node), now).1).collect()),
         }
     }
 
@@ -299,7 +301,7 @@ impl Ledger {
         }
         let is_forgotten = |pod: &Pod| pod.unwatched_since.is_some_and(|since| since + UNWATCHED_TIME <= now);
         self.pods.retain(|_, pod| !pod.reserved_on.is_empty() || !is_forgotten(pod));
-        self.nodes.retain(|_, booking| booking.published().is_some() || !booking.reservations().is_empty());
+        self.nodes.drop_empty();
     }
 
     /// Up to `most` unschedulable pods that a node now has room for, the highest priority and then the oldest first.

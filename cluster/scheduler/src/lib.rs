@@ -6,6 +6,7 @@
 //! and a standby's ledger is ready, as it follows the same bound pods.
 
 mod booking;
+mod bookings;
 mod context;
 mod ledger;
 mod metrics;

@@ -62,9 +62,12 @@ impl Bank {
 #[derive(Clone, Debug)]
 pub(crate) struct Ledger {
     nodes: Vec<NodeId>,
-    /// Each list is parallel to `nodes`.
-    banks: BTreeMap<Page, Vec<Bank>>,
+    /// By kind of page, in order.
+    banks: SmallVec<[(Page, Banks); 1]>,
 }
+
+/// Parallel to a ledger's nodes.
+type Banks = SmallVec<[Bank; 8]>;
 
 impl Ledger {
     pub(crate) fn new(numa_nodes: &[NumaNode]) -> Self {
@@ -73,10 +76,11 @@ impl Ledger {
         for (index, node) in numa_nodes.iter().enumerate().filter(|(_, node)| node.memory_kind == MemoryKind::Dram) {
             let huge = node.hugepages.iter().map(|(&size, &bytes)| (Page::Huge(size), bytes));
             for (page, bytes) in huge.chain([(Page::Ordinary, node.memory_bytes)]) {
-                banks.entry(page).or_insert_with(|| vec![Bank::default(); nodes.len()])[index].capacity = bytes;
+                banks.entry(page).or_insert_with(|| Banks::from_elem(Bank::default(), nodes.len()))[index].capacity =
+                    bytes;
             }
         }
-        Self { nodes, banks }
+        Self { nodes, banks: banks.into_iter().collect() }
     }
 
     /// Takes the kernel's figures; an empty map means that there are none. Returns whether any of them rose.
@@ -96,12 +100,16 @@ impl Ledger {
         rose
     }
 
+    fn banks(&self, page: Page) -> &[Bank] {
+        self.banks.iter().find(|(kind, _)| *kind == page).map_or(&[], |(_, banks)| banks)
+    }
+
     fn bank(&self, page: Page, domain: usize) -> Bank {
-        self.banks.get(&page).and_then(|banks| banks.get(domain)).copied().unwrap_or_default()
+        self.banks(page).get(domain).copied().unwrap_or_default()
     }
 
     fn bank_mut(&mut self, page: Page, node: NodeId) -> Option<&mut Bank> {
-        self.banks.get_mut(&page)?.get_mut(self.nodes.binary_search(&node).ok()?)
+        self.banks.iter_mut().find(|(kind, _)| *kind == page)?.1.get_mut(self.nodes.binary_search(&node).ok()?)
     }
 
     pub(crate) fn usage(&self, page: Page, domain: usize) -> MemoryUsage {
@@ -115,7 +123,8 @@ impl Ledger {
 
     pub(crate) fn has_room_beyond(&self, other: &Self) -> bool {
         let has_more = |page, domain, asks| self.room(page, domain, asks) > other.room(page, domain, asks);
-        let mut banks = self.banks.keys().flat_map(|&page| (0..self.nodes.len()).map(move |domain| (page, domain)));
+        let mut banks =
+            self.banks.iter().flat_map(|&(page, _)| (0..self.nodes.len()).map(move |domain| (page, domain)));
         banks.any(|(page, domain)| has_more(page, domain, false) || has_more(page, domain, true))
     }
 
@@ -169,7 +178,7 @@ impl Ledger {
         }
         for (page, bytes) in demand.pages() {
             let mut need = Need { page, bytes, room: SmallVec::from_elem(0, geometry.domains.len()) };
-            let banks = self.banks.get(&page).map_or(&[][..], Vec::as_slice);
+            let banks = self.banks(page);
             for ((room, bank), node) in need.room.iter_mut().zip(banks).zip(geometry.machine.nodes()) {
                 *room = bank.room(asks_kernel(demand, page, node.id, Occasion::Arrival(&[])));
             }

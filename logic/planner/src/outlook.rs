@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 
 use numapod_topology::{CpuSet, NodeSet};
+use smallvec::SmallVec;
 
 use crate::allocator::Allocator;
 use crate::demand::Demand;
@@ -29,14 +30,14 @@ pub struct Fit {
 pub struct Outlook {
     allocator: Allocator,
     /// By domain.
-    free: Vec<Stock>,
+    free: SmallVec<[Stock; 8]>,
     /// The CPUs that each domain has for pods, the most first.
-    sizes: Vec<u32>,
+    sizes: SmallVec<[u32; 8]>,
 }
 
 impl Outlook {
     pub fn new(allocator: Allocator) -> Self {
-        let mut outlook = Self { allocator, free: Vec::new(), sizes: Vec::new() };
+        let mut outlook = Self { allocator, free: SmallVec::new(), sizes: SmallVec::new() };
         outlook.change(|_| ());
         outlook
     }
@@ -48,7 +49,8 @@ impl Outlook {
     pub fn change<T>(&mut self, change: impl FnOnce(&mut Allocator) -> T) -> T {
         let result = change(&mut self.allocator);
         let (geometry, usable) = (self.allocator.geometry(), self.allocator.usable());
-        self.free = stock_by_domain(geometry, &self.allocator.free() - geometry.machine.isolated());
+        self.free =
+            stock_by_domain(geometry, &self.allocator.free() - geometry.machine.isolated()).into_iter().collect();
         let balanced = &usable - geometry.machine.isolated();
         self.sizes = geometry.domains.iter().map(|domain| (&domain.cpus & &balanced).count()).collect();
         self.sizes.sort_unstable_by_key(|&size| Reverse(size));
