@@ -4,13 +4,14 @@ use jiff::SignedDuration;
 use numapod_cgroupv2::{QosClass, values};
 use numapod_planner::{Claim, Demand, Rank};
 use numapod_podspec::{PodFacts, Qos};
-use numapod_topology::CpuSet;
+use numapod_topology::{CpuSet, NodeId};
 
 use crate::clock::Clock;
 use crate::observed::{Container, Observed, Pod, is_unset};
 
 /// How long a pod's placement waits for PodResources to say where its devices and memory are.
 const ASSIGNMENT_WAIT: SignedDuration = SignedDuration::from_secs(10);
+const LEAST_HOME_BYTES: u64 = 8 << 20;
 
 /// What the spec asks for, and where the pod's devices and pages already are.
 pub(super) fn demand(pod: &Pod, claim: Option<&Claim>, is_bound: bool) -> Option<Demand> {
@@ -22,12 +23,23 @@ pub(super) fn demand(pod: &Pod, claim: Option<&Claim>, is_bound: bool) -> Option
         demand.device_nodes = assignment.device_nodes.clone();
         demand.memory_nodes = assignment.all_mems();
     }
-    let fullest = || pod.pages.iter().filter(|&(_, &bytes)| bytes > 0).max_by_key(|&(_, &bytes)| bytes);
     demand.near = match claim.filter(|claim| claim.placement.is_some()) {
         Some(claim) => claim.demand.near.clone(),
-        None => fullest().map(|(&node, _)| node).into_iter().collect(),
+        None => home(pod, &demand).into_iter().collect(),
     };
     Some(demand)
+}
+
+/// The NUMA node that clearly has most of a running pod's memory. A narrow lead gains nothing, and may be gone at the
+/// next reading, so that a preview would not come true.
+fn home(pod: &Pod, demand: &Demand) -> Option<NodeId> {
+    let mut nodes = Vec::from_iter(pod.pages.iter().map(|(&node, &bytes)| (bytes, node)));
+    nodes.sort_unstable();
+    let (most, node) = nodes.pop().filter(|&(bytes, _)| bytes > 0)?;
+    let next = nodes.pop().map_or(0, |(bytes, _)| bytes);
+    // The kernel shows a running pod's own hugepages as taken, so it could have them nowhere else.
+    let has_hugepages = demand.hugepages.values().any(|&bytes| bytes > 0);
+    (has_hugepages || (most / 2 >= next && most >= LEAST_HOME_BYTES)).then_some(node)
 }
 
 pub(super) fn rank(pod: &Pod) -> Rank {

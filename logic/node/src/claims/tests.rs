@@ -48,3 +48,14 @@ fn a_shrink_frees_no_cpu_that_a_reload_would_give_back() {
     node.settle();
     assert_eq!(held(&mut node, "db").len(), 2);
 }
+
+#[test]
+fn only_a_clear_lead_in_memory_draws_a_running_pod_to_a_numa_node() {
+    for (mebibytes, near) in [([10, 20], "1"), ([550, 450], ""), ([1, 0], ""), ([8, 0], "0")] {
+        let mut node = Fixture::with([single("db", "2")]);
+        let pages = [0, 1].map(|id| (numapod_topology::NodeId(id), mebibytes[id as usize] << 20));
+        node.observe(Event::Pages("db".into(), pages.into()));
+        node.cycle();
+        assert_eq!(node.claims.unwrap().of("db").unwrap().demand.near.to_string(), near, "{mebibytes:?}");
+    }
+}

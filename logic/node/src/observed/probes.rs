@@ -10,6 +10,8 @@ const FREE_MEMORY_AGE: SignedDuration = SignedDuration::from_secs(1);
 /// With no pod here that needs the figures, the scheduler may still have one.
 const PUBLISHED_FREE_MEMORY_AGE: SignedDuration = SignedDuration::from_secs(30);
 const PAGES_AGE: SignedDuration = SignedDuration::from_secs(30);
+/// For a pod that is not placed, while its programs start and take most of their memory.
+const YOUNG_PAGES_AGE: SignedDuration = SignedDuration::from_secs(2);
 /// No event tells when a partition outside `kubepods` gives its CPUs back.
 const HOST_PARTITION_AGE: SignedDuration = SignedDuration::from_secs(2);
 
@@ -22,7 +24,9 @@ pub(crate) fn probes(observed: &mut Observed, clock: &Clock) -> Vec<Probe> {
         }
         let Some(demand) = pod.spec.as_ref().and_then(|spec| spec.intent.demand.as_ref()) else { continue };
         needs_free_memory |= demand.bind_memory || !demand.hugepages.is_empty();
-        if clock.is_stale(pod.pages_asked, PAGES_AGE) && pod.has_started() {
+        let is_young = pod.facts().is_some_and(|facts| facts.condition.is_none())
+            && pod.cgroups().any(|cgroup| !clock.is_stale(Some(cgroup.first_seen), PAGES_AGE));
+        if clock.is_stale(pod.pages_asked, if is_young { YOUNG_PAGES_AGE } else { PAGES_AGE }) && pod.has_started() {
             pod.pages_asked = Some(clock.now);
             probes.push(Probe::Pages(uid.clone()));
         }
