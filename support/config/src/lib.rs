@@ -1,5 +1,7 @@
 //! The configuration file, which `plan` and `doctor` read too. Unknown keys are errors, so that a typo fails at start.
 
+mod read;
+
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
@@ -7,6 +9,8 @@ use numapod_node::{Isolation, Mode, Quota, Repair, Settings};
 use numapod_podspec::{Namespaces, Preferences, Rules};
 use numapod_topology::CpuSet;
 use serde::{Deserialize, Serialize};
+
+pub use read::*;
 
 pub const DEFAULT_SOCKET: &str = "/run/numapod/numapod.sock";
 
@@ -110,16 +114,4 @@ impl Config {
             own_pod,
         })
     }
-}
-
-/// The dotted key whose value keeps `yaml` from being read as a [`Config`], since the parser's errors give only a line.
-pub fn key_at_fault(yaml: &str) -> Option<String> {
-    let mut track = serde_path_to_error::Track::new();
-    serde_saphyr::with_deserializer_from_str(yaml, |yaml| {
-        Config::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
-    })
-    .err()?;
-    let path = track.path();
-    let is_key = |segment: &serde_path_to_error::Segment| !matches!(segment, serde_path_to_error::Segment::Unknown);
-    (path.iter().len() > 0 && path.iter().all(is_key)).then(|| path.to_string())
 }
