@@ -25,7 +25,7 @@ pub use error::{Error, WriteError};
 pub use id::{CgroupId, QosClass};
 pub use names::Driver;
 pub use record::Record;
-pub use setting::{CpuMax, File, Hugetlb, Setting};
+pub use setting::{CpuMax, File, Hugetlb, PartitionType, Setting};
 pub use state::{CgroupState, Partition};
 pub use tree::Tree;
 pub use unit_files::UnitFiles;

@@ -36,6 +36,22 @@ impl fmt::Display for CpuMax {
     }
 }
 
+/// What `cpuset.cpus.partition` can be asked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PartitionType {
+    #[default]
+    Member,
+    Root,
+    /// A root without load balancing.
+    Isolated,
+}
+
+impl PartitionType {
+    pub fn is_root(self) -> bool {
+        self != Self::Member
+    }
+}
+
 /// A value for one file. It displays as that file's text. An empty set or `None` means "not set".
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Setting {
@@ -49,8 +65,7 @@ pub enum Setting {
     SwapMax(Option<u64>),
     HugetlbMax(Hugetlb, Option<u64>),
     ExclusiveCpus(CpuSet),
-    /// Whether the cgroup is the root of a cpuset partition.
-    Partition(bool),
+    Partition(PartitionType),
     /// No file, but written like one.
     Record(Option<Box<Record>>),
 }
@@ -72,6 +87,10 @@ impl Setting {
         }
     }
 
+    pub fn makes_partition(&self) -> bool {
+        matches!(self, Self::Partition(asked) if asked.is_root())
+    }
+
     pub fn lifts_quota(&self) -> bool {
         matches!(self, Self::CpuMax(CpuMax { quota_us: None, .. }))
     }
@@ -87,7 +106,9 @@ impl fmt::Display for Setting {
             Self::MemoryMax(bytes) | Self::SwapMax(bytes) | Self::HugetlbMax(_, bytes) => Limit(*bytes).fmt(f),
             Self::OomGroup(is_on) => u8::from(*is_on).fmt(f),
             Self::Record(record) => f.write_str(&record.as_deref().map(Record::to_json).unwrap_or_default()),
-            Self::Partition(is_root) => f.write_str(if *is_root { "root" } else { "member" }),
+            Self::Partition(PartitionType::Member) => f.write_str("member"),
+            Self::Partition(PartitionType::Root) => f.write_str("root"),
+            Self::Partition(PartitionType::Isolated) => f.write_str("isolated"),
         }
     }
 }

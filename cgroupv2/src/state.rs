@@ -2,7 +2,7 @@
 
 use numapod_topology::{CpuSet, NodeSet};
 
-use crate::{CpuMax, File, Hugetlb, QosClass, Record, Setting, values};
+use crate::{CpuMax, File, Hugetlb, PartitionType, QosClass, Record, Setting, values};
 
 /// A cgroup's part in cpuset partitions.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,9 +24,18 @@ impl Partition {
         matches!(self, Self::Root | Self::Isolated)
     }
 
+    /// An invalid one counts as a plain root.
+    pub fn asked_for(&self) -> PartitionType {
+        match self {
+            Self::Member | Self::Unsupported => PartitionType::Member,
+            Self::Root | Self::Invalid(_) => PartitionType::Root,
+            Self::Isolated => PartitionType::Isolated,
+        }
+    }
+
     /// Whether it was asked to be a root, whatever came of that.
     pub fn is_asked_for(&self) -> bool {
-        !matches!(self, Self::Member | Self::Unsupported)
+        self.asked_for().is_root()
     }
 }
 
@@ -91,7 +100,7 @@ impl CgroupState {
             File::SwapMax => Setting::SwapMax(self.swap_max.flatten()),
             File::HugetlbMax(hugetlb) => Setting::HugetlbMax(hugetlb, self.hugetlb_limit(hugetlb)),
             File::ExclusiveCpus => Setting::ExclusiveCpus(self.cpus_exclusive.clone()),
-            File::Partition => Setting::Partition(self.partition.is_asked_for()),
+            File::Partition => Setting::Partition(self.partition.asked_for()),
             File::Record => Setting::Record(self.record.clone()),
         }
     }
@@ -114,7 +123,9 @@ impl CgroupState {
             }
             Setting::Record(record) => self.record = record,
             Setting::ExclusiveCpus(cpus) => self.cpus_exclusive = cpus,
-            Setting::Partition(is_root) => self.partition = if is_root { Partition::Root } else { Partition::Member },
+            Setting::Partition(PartitionType::Member) => self.partition = Partition::Member,
+            Setting::Partition(PartitionType::Root) => self.partition = Partition::Root,
+            Setting::Partition(PartitionType::Isolated) => self.partition = Partition::Isolated,
         }
     }
 
@@ -138,8 +149,9 @@ impl CgroupState {
             }
             Setting::Record(record) => self.record == *record,
             Setting::ExclusiveCpus(cpus) => self.cpus_exclusive == *cpus,
-            Setting::Partition(true) => self.partition == Partition::Root,
-            Setting::Partition(false) => !self.partition.is_asked_for(),
+            Setting::Partition(asked) => {
+                self.partition.asked_for() == *asked && self.partition.is_in_force() == asked.is_root()
+            }
         }
     }
 

@@ -17,7 +17,7 @@ impl Tree {
     /// Where the kernel refuses to empty a cpuset, the state returned has every possible CPU or node in it.
     pub fn write(&self, id: &CgroupId, setting: &Setting) -> Result<CgroupState, WriteError> {
         let cgroup = self.locate(id)?.ok_or(WriteError::Gone)?;
-        if *setting == Setting::Partition(true) {
+        if setting.makes_partition() {
             hand_down_exclusive_cpus(self, &cgroup.outer)?;
         }
         // The tighter of crun's two folders is in force. With the outer one first, the container never has more than
@@ -68,9 +68,9 @@ fn apply(tree: &Tree, folder: &Folder, setting: &Setting) -> Result<CgroupState,
     let name = setting.file().name();
     let written = write_or_widen(tree, setting, |setting| folder.write(&name, &setting.to_string()))?;
     let after = read(tree, folder)?;
-    match (&after.partition, setting) {
+    match &after.partition {
         _ if after.holds(&written) => Ok(after),
-        (Partition::Invalid(reason), Setting::Partition(true)) => Err(WriteError::InvalidPartition(reason.clone())),
+        Partition::Invalid(reason) if setting.makes_partition() => Err(WriteError::InvalidPartition(reason.clone())),
         _ => Err(WriteError::NotReadBack {
             path: folder.path().join(&*name),
             found: Box::new(after.get(setting.file())),

@@ -1,6 +1,6 @@
 use std::os::unix::fs::symlink;
 
-use numapod_cgroupv2::{CgroupState, CpuMax, Record, Setting, WriteError};
+use numapod_cgroupv2::{CgroupState, CpuMax, PartitionType, Record, Setting, WriteError};
 
 use crate::host::{CONTAINER, Host, POD, ROOT, container, cpus, hugetlb};
 
@@ -27,8 +27,8 @@ fn each_setting_reaches_its_file_and_reads_back() {
             (Setting::OomGroup(true), "memory.oom.group", "1"),
             (Setting::SwapMax(Some(0)), "memory.swap.max", "0"),
             (Setting::ExclusiveCpus("2".parse().unwrap()), "cpuset.cpus.exclusive", "2"),
-            (Setting::Partition(true), "cpuset.cpus.partition", "root"),
-            (Setting::Partition(false), "cpuset.cpus.partition", "member"),
+            (Setting::Partition(PartitionType::Root), "cpuset.cpus.partition", "root"),
+            (Setting::Partition(PartitionType::Member), "cpuset.cpus.partition", "member"),
         ] {
             let state = write(&host, &setting).unwrap();
             assert_eq!(host.get(path, file), text);
@@ -52,7 +52,7 @@ fn cruns_sub_cgroup_is_written_too_but_is_no_partition() {
     }
     assert_eq!([host.get(CONTAINER, "cpuset.cpus"), host.get(&inner, "cpuset.cpus")], ["2-5", "2-5"]);
     assert_eq!(host.get(&inner, "cpu.max"), "max 100000");
-    write(&host, &Setting::Partition(true)).unwrap();
+    write(&host, &Setting::Partition(PartitionType::Root)).unwrap();
     assert_eq!(host.get(&inner, "cpuset.cpus.partition"), "member");
     assert!(write(&host, &Setting::OomGroup(true)).unwrap().oom_group);
     assert_eq!([CONTAINER, &inner].map(|cgroup| host.get(cgroup, "memory.oom.group")), ["0", "1"]);
@@ -98,9 +98,9 @@ fn neither_files_nor_cgroups_are_created() {
 fn a_kernel_without_remote_partitions_gets_none_and_needs_no_clean_up() {
     let host = Host::with(&[CONTAINER]);
     host.unlink(CONTAINER, "cpuset.cpus.exclusive");
-    assert!(matches!(write(&host, &Setting::Partition(true)), Err(WriteError::Unsupported(_))));
+    assert!(matches!(write(&host, &Setting::Partition(PartitionType::Root)), Err(WriteError::Unsupported(_))));
     assert_eq!(host.get(CONTAINER, "cpuset.cpus.partition"), "member");
-    write(&host, &Setting::Partition(false)).unwrap();
+    write(&host, &Setting::Partition(PartitionType::Member)).unwrap();
     write(&host, &Setting::ExclusiveCpus(Default::default())).unwrap();
 }
 
@@ -108,7 +108,7 @@ fn a_kernel_without_remote_partitions_gets_none_and_needs_no_clean_up() {
 fn an_invalid_partition_can_be_dissolved() {
     let host = Host::with(&[CONTAINER]);
     host.set(CONTAINER, "cpuset.cpus.partition", "root invalid (Cpu list in cpuset.cpus not exclusive)");
-    write(&host, &Setting::Partition(false)).unwrap();
+    write(&host, &Setting::Partition(PartitionType::Member)).unwrap();
     assert_eq!(host.get(CONTAINER, "cpuset.cpus.partition"), "member");
 }
 
@@ -123,7 +123,7 @@ fn above_a_partition_every_cpu_is_listed_only_where_the_kernel_hands_down_none_w
             host.set(above, "cpuset.cpus.exclusive", "2");
             host.set(above, "cpuset.cpus.exclusive.effective", handed_down);
         }
-        write(&host, &Setting::Partition(true)).unwrap();
+        write(&host, &Setting::Partition(PartitionType::Root)).unwrap();
         assert_eq!([ROOT, POD].map(|above| host.get(above, "cpuset.cpus")), ["0-31", listed]);
     }
 }

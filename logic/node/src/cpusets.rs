@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use numapod_cgroupv2::Setting;
+use numapod_cgroupv2::{PartitionType, Setting};
 use numapod_topology::CpuSet;
 
 use crate::observed::Tree;
@@ -74,7 +74,10 @@ impl<'a> Cpusets<'a> {
         let before = match setting {
             Setting::Cpus(cpus) => Setting::Cpus(std::mem::replace(&mut files.cpus, cpus)),
             Setting::ExclusiveCpus(cpus) => Setting::ExclusiveCpus(std::mem::replace(&mut files.exclusive, cpus)),
-            Setting::Partition(is_root) => Setting::Partition(std::mem::replace(&mut files.is_partition, is_root)),
+            Setting::Partition(asked) => {
+                let was_root = std::mem::replace(&mut files.is_partition, asked.is_root());
+                Setting::Partition(if was_root { PartitionType::Root } else { PartitionType::Member })
+            }
             other => other,
         };
         if was_partition || files.is_partition {

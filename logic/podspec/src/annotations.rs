@@ -12,6 +12,10 @@ pub(crate) const PLACEMENT: &str = "numapod.io/placement";
 const ALIGNMENT: &str = "numapod.io/alignment";
 const WHOLE_CORES: &str = "numapod.io/whole-cores";
 pub(crate) const MEMORY: &str = "numapod.io/memory";
+const LOAD_BALANCING: &str = "numapod.io/load-balancing";
+const EXPOSE: &str = "numapod.io/expose";
+const SCALE_DOWN_GRACE: &str = "numapod.io/scale-down-grace-seconds";
+const KEYS: &[&str] = &[PRIMARY, PLACEMENT, ALIGNMENT, WHOLE_CORES, MEMORY, LOAD_BALANCING, EXPOSE, SCALE_DOWN_GRACE];
 
 const PLACEMENTS: [(&str, PlacementPolicy); 3] =
     [("preferred", PlacementPolicy::Preferred), ("required", PlacementPolicy::Required), ("off", PlacementPolicy::Off)];
@@ -19,6 +23,9 @@ const ALIGNMENTS: [(&str, Alignment); 2] =
     [("best-effort", Alignment::BestEffort), ("single-node", Alignment::SingleNode)];
 const BOOLEANS: [(&str, bool); 2] = [("false", false), ("true", true)];
 const MEMORY_POLICIES: [(&str, MemoryPolicy); 2] = [("local", MemoryPolicy::Local), ("bind", MemoryPolicy::Bind)];
+const SWITCHES: [(&str, bool); 2] = [("on", true), ("off", false)];
+/// As in KEP-6122. The scheduler counts the CPUs as free meanwhile, so another pod may be waiting for them.
+const MAX_GRACE_SECONDS: u8 = 10;
 
 /// Each warning becomes an event.
 pub(crate) const MAX_WARNINGS: usize = 8;
@@ -26,6 +33,13 @@ pub(crate) const MAX_WARNINGS: usize = 8;
 /// Whether these annotations forbid the pod to start unplaced. For when nothing else is known of it.
 pub fn is_required<'a>(mut annotations: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
     annotations.any(|(key, value)| key == PLACEMENT && look_up(&PLACEMENTS, value) == Some(PlacementPolicy::Required))
+}
+
+/// Whether these annotations ask for the folder `/run/numapod`. A mistyped grace period does too, since its program
+/// expects the folder.
+pub fn is_exposed<'a>(mut annotations: impl Iterator<Item = (&'a str, &'a str)>) -> bool {
+    annotations
+        .any(|(key, value)| key == SCALE_DOWN_GRACE || (key == EXPOSE && look_up(&BOOLEANS, value) == Some(true)))
 }
 
 /// What a pod's annotations ask for. [`PodFacts::intent`](crate::PodFacts::intent) gives their effect.
@@ -36,6 +50,8 @@ pub struct Annotations {
     alignment: Option<Alignment>,
     whole_cores: Option<bool>,
     memory: Option<MemoryPolicy>,
+    pub(crate) load_balancing: Option<bool>,
+    pub(crate) scale_down_grace_seconds: u8,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -77,10 +93,14 @@ impl Annotations {
                 ALIGNMENT => read.alignment = read.choose(key, value, &ALIGNMENTS),
                 WHOLE_CORES => read.whole_cores = read.choose(key, value, &BOOLEANS),
                 MEMORY => read.memory = read.choose(key, value, &MEMORY_POLICIES),
-                _ => read.warn(format!(
-                    "unknown annotation {} is ignored; the keys are primary, placement, alignment, whole-cores and memory",
-                    quoted(key)
-                )),
+                LOAD_BALANCING => read.load_balancing = read.choose(key, value, &SWITCHES),
+                // The runtime's hook acts on it.
+                EXPOSE => drop(read.choose(key, value, &BOOLEANS)),
+                SCALE_DOWN_GRACE => read.read_grace(value),
+                _ => {
+                    let keys = Vec::from_iter(KEYS.iter().map(|key| &key[PREFIX.len()..])).join(", ");
+                    read.warn(format!("unknown annotation {} is ignored; the keys are {keys}", quoted(key)));
+                }
             }
         }
         read
@@ -102,6 +122,17 @@ impl Annotations {
             || self.alignment == Some(Alignment::SingleNode)
             || self.whole_cores == Some(true)
             || self.memory == Some(MemoryPolicy::Bind)
+            || self.load_balancing == Some(false)
+    }
+
+    fn read_grace(&mut self, value: &str) {
+        match value.trim().parse() {
+            Ok(seconds @ 0..=MAX_GRACE_SECONDS) => self.scale_down_grace_seconds = seconds,
+            _ => self.warn(format!(
+                "{SCALE_DOWN_GRACE}: {} is not a whole number from 0 to {MAX_GRACE_SECONDS}; the default, 0, applies",
+                quoted(value)
+            )),
+        }
     }
 
     fn choose<T: Copy>(&mut self, key: &str, value: &str, choices: &[(&str, T)]) -> Option<T> {

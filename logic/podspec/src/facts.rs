@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::annotations::Annotations;
 use crate::{
     ConditionReason, ContainerFacts, ContainerKind, PlacedCondition, PlacementPolicy, PodSize, ResizeConditions,
-    Resource, Rules, Size,
+    Resource, ResourceClaim, Rules, Size,
 };
 
 /// That of `system-cluster-critical`.
@@ -53,7 +53,7 @@ pub struct PodFacts {
     pub preempted_by_kubelet: bool,
     /// It asks for extended resources, or has resource claims.
     pub wants_devices: bool,
-    pub has_resource_claims: bool,
+    pub resource_claims: Vec<ResourceClaim>,
     pub runtime_class: Option<String>,
     /// `spec.overhead`, as requests.
     pub overhead: Size,

@@ -21,6 +21,10 @@ pub struct Intent {
     pub required: bool,
     /// It asks for bound memory where that is not allowed, so its demand is for local memory.
     pub bind_refused: bool,
+    /// The kernel is not to balance load over its CPUs.
+    pub is_load_balancing_off: bool,
+    /// How long a container keeps the CPUs that a shrink takes, once it has been told.
+    pub scale_down_grace_seconds: u8,
     /// A few lines, each short, whatever the annotations hold.
     pub warnings: Vec<String>,
 }
@@ -46,6 +50,8 @@ impl PodFacts {
             intent.reason = reason;
             return intent;
         }
+        intent.is_load_balancing_off = self.annotations.load_balancing == Some(false);
+        intent.scale_down_grace_seconds = self.annotations.scale_down_grace_seconds;
         if preferences.memory == MemoryPolicy::Bind && !rules.allows_binding(&self.namespace) {
             preferences.memory = MemoryPolicy::Local;
             intent.bind_refused = true;

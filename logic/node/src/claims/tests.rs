@@ -1,4 +1,4 @@
-use numapod_cgroupv2::{CgroupId, QosClass, Setting};
+use numapod_cgroupv2::{CgroupId, PartitionType, QosClass, Setting};
 use numapod_topology::CpuSet;
 
 use crate::event::Event;
@@ -15,7 +15,7 @@ fn the_cpus_of_anothers_partition_are_not_handed_out() {
     for id in [CgroupId::Root, pod("other")] {
         node.set(&id, Setting::ExclusiveCpus(set("1-5")));
     }
-    node.set(&pod("other"), Setting::Partition(true));
+    node.set(&pod("other"), Setting::Partition(PartitionType::Root));
     node.run(single("db", "2"));
     assert_eq!(held(&mut node, "db"), set("6-7"));
 }

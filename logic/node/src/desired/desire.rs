@@ -130,7 +130,7 @@ fn keep_orphan(desired: &mut Desired, tree: &Tree, pod: usize) {
     let entry = &tree.pods[pod];
     for index in entry.cgroups.clone() {
         let record = tree.cgroup(index).record.as_deref().cloned().unwrap_or_default();
-        let (exclusive, partition, given) = (record.exclusive, record.partition, record.given);
+        let (exclusive, partition, given) = (record.exclusive, tree.cgroup(index).own_partition(), record.given);
         *desired.edit(index) = Values { exclusive, partition, given, quota: Quota::Either, ..Values::default() };
     }
     // Its part of the node pool shrinks with the pool.
@@ -179,7 +179,7 @@ fn keep_partitions(desired: &mut Desired, tree: &Tree) {
     for (index, entry) in tree.entries.iter().enumerate() {
         if let Some(record) = &entry.cgroup.record {
             let values = desired.edit(index);
-            (values.exclusive, values.partition) = (record.exclusive.clone(), record.partition);
+            (values.exclusive, values.partition) = (record.exclusive.clone(), entry.cgroup.own_partition());
         }
     }
 }

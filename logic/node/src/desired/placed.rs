@@ -1,6 +1,6 @@
 //! The values of a pod that numapod placed.
 
-use numapod_cgroupv2::CpuMax;
+use numapod_cgroupv2::{CpuMax, PartitionType};
 use numapod_planner::Placement;
 use numapod_podspec::{Role, layout};
 use numapod_topology::{CpuSet, NodeSet};
@@ -28,7 +28,11 @@ pub(super) fn place(
     let is_running = |index| entry.pod.is_running(index);
     let layout = layout(&spec.facts, spec.size(), placement, &tree.observed.machine, &desired.node_pool, is_running);
     // A partition cannot hold members of the node pool, so a pod with some has one for each exclusive container.
-    let is_whole = layout.cpus.is_subset(&placement.cpus);
+    // So does one whose sidecars would all stay on one CPU of their pool, for want of load balancing.
+    let is_off = spec.intent.is_load_balancing_off;
+    let partition = if is_off { PartitionType::Isolated } else { PartitionType::Root };
+    let pool_needs_balancing = is_off && !placement.exclusive.is_empty() && placement.pool().len() > 1;
+    let is_whole = layout.cpus.is_subset(&placement.cpus) && !pool_needs_balancing;
     let mems = |cgroup: &Cgroup| {
         let before = cgroup.record.as_ref().map_or(&cgroup.state.mems, |record| &record.mems_before);
         bound.unwrap_or(before).clone()
@@ -40,7 +44,7 @@ pub(super) fn place(
             let record = container.cgroup.record.as_deref().cloned().unwrap_or_default();
             (values.cpus, values.mems, values.quota, values.given) = (None, None, Quota::Either, record.given);
             if terms.partitions && !is_whole && placement.exclusive.values().any(|cpus| *cpus == record.exclusive) {
-                (values.exclusive, values.partition) = (record.exclusive, record.partition);
+                (values.exclusive, values.partition) = (record.exclusive, container.cgroup.own_partition());
             }
             continue;
         };
@@ -52,7 +56,7 @@ pub(super) fn place(
                 container.name.as_ref().and_then(|name| placement.given.get(name)).cloned().unwrap_or_default();
             values.quota = if bounds(cpus, values.limit) { terms.quota } else { Quota::Limit };
             if terms.partitions && !is_whole {
-                (values.exclusive, values.partition) = (cpus.clone(), true);
+                (values.exclusive, values.partition) = (cpus.clone(), partition);
             }
         }
     }
@@ -65,7 +69,7 @@ pub(super) fn place(
         values.quota = terms.quota;
     }
     if terms.partitions && is_whole {
-        (values.exclusive, values.partition) = (placement.cpus.clone(), true);
+        (values.exclusive, values.partition) = (placement.cpus.clone(), partition);
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the cgroups should hold.
 
-use numapod_cgroupv2::CpuMax;
+use numapod_cgroupv2::{CpuMax, PartitionType};
 use numapod_topology::{CpuSet, NodeSet};
 
 use crate::observed::Cgroup;
@@ -34,7 +34,7 @@ pub(crate) struct Values {
     pub mems_source: Source,
     /// numapod's part of `cpuset.cpus.exclusive`.
     pub exclusive: CpuSet,
-    pub partition: bool,
+    pub partition: PartitionType,
     pub quota: Quota,
     /// The quota that it would have without numapod, where numapod lifts it or has. `None` if that is unknown.
     pub limit: Option<CpuMax>,

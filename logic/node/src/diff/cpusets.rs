@@ -37,7 +37,7 @@ pub(super) fn compare_cpusets(Inputs { tree, desired, settings, .. }: Inputs, in
         }
     }
     let partition = Setting::Partition(values.partition);
-    if (values.partition || cgroup.records(|record| record.partition)) && !state.holds(&partition) {
+    if (values.partition.is_root() || cgroup.records(|record| record.partition)) && !state.holds(&partition) {
         lacks(partition, Source::Numapod);
     }
 }

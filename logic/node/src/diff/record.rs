@@ -74,7 +74,7 @@ fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinne
         // The record comes before the write, so another component may have listed the same CPU in between.
         tree.subtree(index).skip(1).for_each(|below| record.exclusive -= &tree.cgroup(below).foreign_exclusive_cpus());
     }
-    record.partition &= values.partition || state.partition.is_asked_for();
+    record.partition &= values.partition.is_root() || state.partition.is_asked_for();
 
     let has_unit_files = !record.cpus.is_empty() || record.mems || record.quota;
     record.unit = has_unit_files && (record.unit || tree.can_call(index));

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use numapod_cgroupv2::{CgroupId, CgroupState, File, Hugetlb, Record, Setting};
+use numapod_cgroupv2::{CgroupId, CgroupState, File, Hugetlb, PartitionType, Record, Setting};
 use numapod_topology::{CpuSet, NodeSet};
 
 use super::unit::Unit;
@@ -125,6 +125,14 @@ impl Cgroup {
     /// Its own `cpuset.cpus`, unless that confines nothing.
     pub(crate) fn confined_to(&self, online: &CpuSet) -> Option<&CpuSet> {
         (!is_unset(&self.state.cpus, online)).then_some(&self.state.cpus)
+    }
+
+    pub(crate) fn own_partition(&self) -> PartitionType {
+        match self.state.partition.asked_for() {
+            _ if !self.records(|record| record.partition) => PartitionType::Member,
+            PartitionType::Isolated => PartitionType::Isolated,
+            _ => PartitionType::Root,
+        }
     }
 
     pub(crate) fn records(&self, is_so: impl FnOnce(&Record) -> bool) -> bool {

@@ -71,7 +71,7 @@ fn try_from(list: &mut List, before: Vec<Before>, index: usize, setting: &Settin
 fn before(list: &List, index: usize, setting: &Setting) -> Vec<Before> {
     let (tree, cpusets, is_cpus) = (list.tree, &list.cpusets, matches!(setting, Setting::Cpus(_)));
     // The CPUs that a partition gives up go to whoever lists them, and one that it leaves with none gets its parent's.
-    let is_partition = *setting == Setting::Partition(true) || (!is_cpus && cpusets.partition(index).is_some());
+    let is_partition = setting.makes_partition() || (!is_cpus && cpusets.partition(index).is_some());
     let moved: Vec<usize> =
         if is_partition { (0..tree.entries.len()).collect() } else { tree.subtree(index).collect() };
     let partitions: &[bool] = if is_cpus && cpusets.has_partitions() { &[true, false] } else { &[true] };

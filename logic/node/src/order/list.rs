@@ -150,7 +150,7 @@ impl<'a> List<'a> {
                     (true, self.desired.of(index).limit.and_then(|it| it.quota_us));
             }
             Setting::ExclusiveCpus(cpus) => record.exclusive |= &(cpus - self.cpusets.exclusive(index)),
-            Setting::Partition(is_root) => record.partition |= is_root,
+            Setting::Partition(asked) => record.partition |= asked.is_root(),
             _ => {}
         }
         record.unit |= self.tree.can_call(index) && (!record.cpus.is_empty() || record.mems || record.quota);

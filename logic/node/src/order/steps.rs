@@ -1,6 +1,6 @@
 //! The next write toward a change of a cpuset or a partition: the value itself, or one on the way to it.
 
-use numapod_cgroupv2::{File, Setting};
+use numapod_cgroupv2::{File, PartitionType, Setting};
 use numapod_topology::CpuSet;
 
 use super::check::{Outcome, is_clear, is_valid_list, may_become_partition, try_write};
@@ -39,7 +39,8 @@ pub(super) fn step(list: &mut List, change: &Change, pass: Pass) -> bool {
         let needs_call = outcome.widens && goes_through_systemd(list, change, &setting);
         let counting = if needs_call { Counting::Reload } else { Counting::CallsInFlight };
         // A partition that ends leaves its CPUs in the same moment.
-        let undo = (setting == Setting::Partition(false)).then(|| list.cpusets.set(index, setting.clone()));
+        let undo =
+            (setting == Setting::Partition(PartitionType::Member)).then(|| list.cpusets.set(index, setting.clone()));
         let are_clear = outcome.pins.iter().all(|(of, cpus)| is_clear(list, *of, cpus, counting));
         undo.into_iter().for_each(|setting| drop(list.cpusets.set(index, setting)));
         if pass != Pass::Overdue && !are_clear {
@@ -106,11 +107,13 @@ fn candidates(list: &List, change: &Change) -> Vec<Setting> {
                 steps.filter(|it| it != has && is_valid_list(list, index, it)).map(Setting::ExclusiveCpus).collect();
             // A partition cannot be emptied, so one that keeps none of its CPUs ends for a moment.
             if has.is_disjoint(wants) && list.cpusets.partition(index).is_some() {
-                steps.push(Setting::Partition(false));
+                steps.push(Setting::Partition(PartitionType::Member));
             }
             steps
         }
-        Setting::Partition(true) if !may_become_partition(list, index) => Vec::new(),
+        setting if setting.makes_partition() && list.cpusets.partition(index).is_none() => {
+            Vec::from_iter(may_become_partition(list, index).then(|| setting.clone()))
+        }
         setting => vec![setting.clone()],
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use numapod_cgroupv2::{File, Setting};
+use numapod_cgroupv2::{File, PartitionType, Setting};
 
 use super::limits::write_limits;
 use super::list::{List, is_cpuset};
@@ -117,7 +117,7 @@ fn make_calls(list: &mut List) {
     }
     // Partitions can be in each other's way. To end one lets nobody onto another's CPUs, as every step allows for that.
     match widening().find(|it| it.setting.file() != File::Cpus && list.cpusets.partition(it.index).is_some()) {
-        Some(change) => list.write(change.index, Setting::Partition(false)),
+        Some(change) => list.write(change.index, Setting::Partition(PartitionType::Member)),
         None => drop(widening().filter(|change| change.is_overdue).any(|change| step(list, change, Pass::Overdue))),
     }
 }

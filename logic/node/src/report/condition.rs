@@ -98,7 +98,7 @@ fn of_claim(
     match progress {
         Some(Progress::Acknowledged) if is_found => {
             let mut summary = summarize(placement, machine, claim.demand.bind_memory, bound);
-            if pod.facts().is_some_and(|facts| facts.has_resource_claims) {
+            if pod.facts().is_some_and(|facts| !facts.resource_claims.is_empty()) {
                 summary += " Its resource claims are not aligned: the kubelet does not say where their devices are.";
             }
             let reason = if claim.state == State::Short { ConditionReason::Short } else { ConditionReason::Placed };

@@ -109,7 +109,7 @@ impl Kernel {
             Setting::ExclusiveCpus(cpus) if self.children(id).any(|it| !it.cpus_exclusive.is_subset(cpus)) => {
                 return Err("a partition below would become invalid".into());
             }
-            Setting::Partition(true) => {
+            Setting::Partition(asked) if asked.is_root() => {
                 let cpus = &self.cgroups[id].cpus_exclusive;
                 let mut ancestors = std::iter::successors(self.parent(id), |id| self.parent(id));
                 if cpus.is_empty() || ancestors.any(|ancestor| !cpus.is_subset(&self.cgroups[&ancestor].cpus_exclusive))

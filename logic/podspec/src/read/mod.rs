@@ -10,7 +10,7 @@ mod status;
 use k8s_openapi::api::core::v1::{Node, Pod};
 
 use crate::annotations::Annotations;
-use crate::{Capacity, Counting, Error, Headroom, PodFacts, Resources};
+use crate::{Capacity, Counting, Error, Headroom, PodFacts, ResourceClaim, Resources};
 
 /// On a static pod's mirror, the UID by which the kubelet knows the pod.
 const CONFIG_HASH: &str = "kubernetes.io/config.hash";
@@ -66,6 +66,7 @@ impl PodFacts {
         };
         if let Some(pod_spec) = &pod.spec {
             spec::read(&mut facts, pod_spec)?;
+            facts.resource_claims = ResourceClaim::all_of(pod, pod_spec);
         }
         facts.annotations = Annotations::read(metadata.annotations.as_ref(), &facts.containers);
         Ok(facts)

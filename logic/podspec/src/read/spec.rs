@@ -35,8 +35,7 @@ pub(super) fn read(facts: &mut PodFacts, spec: &PodSpec) -> Result<(), Error> {
     facts.priority = spec.priority.unwrap_or(0);
     facts.runtime_class.clone_from(&spec.runtime_class_name);
     facts.gates_on_placed = spec.readiness_gates.iter().flatten().any(|gate| gate.condition_type == CONDITION);
-    facts.has_resource_claims = spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty());
-    facts.wants_devices |= facts.has_resource_claims;
+    facts.wants_devices |= spec.resource_claims.as_ref().is_some_and(|claims| !claims.is_empty());
     Ok(())
 }
 

@@ -237,3 +237,45 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_grace_period_outside_its_range_gives_a_warning_and_the_default() {
+    for (value, seconds) in [("0", 0), (" 7 ", 7), ("10", 10)] {
+        let intent = app().annotated("scale-down-grace-seconds", value).intent();
+        assert_eq!((intent.scale_down_grace_seconds, intent.warnings.len()), (seconds, 0));
+    }
+    for value in ["11", "-1", "2.5", "5s", "", "99999999999999999999"] {
+        let intent = app().annotated("scale-down-grace-seconds", value).intent();
+        assert_eq!(intent.scale_down_grace_seconds, 0);
+        assert!(intent.warnings[0].ends_with("is not a whole number from 0 to 10; the default, 0, applies"), "{value}");
+    }
+}
+
+#[test]
+fn a_grace_period_implies_the_folder() {
+    let is_exposed = |key, value| numapod_podspec::is_exposed([(key, value)].into_iter());
+    assert!(is_exposed("numapod.io/expose", "true") && is_exposed("numapod.io/scale-down-grace-seconds", "0"));
+    assert!(!is_exposed("numapod.io/expose", "false") && !is_exposed("numapod.io/primary", "true"));
+}
+
+#[test]
+fn a_claims_device_belongs_to_the_containers_that_chose_its_request() {
+    let using = |name, claims| container(name, json!({"claims": claims}));
+    let facts = pod([using("a", json!([{"name": "gpus", "request": "first"}])), using("b", json!([{"name": "gpus"}]))])
+        .push("spec.resourceClaims", json!({"name": "gpus", "resourceClaimTemplateName": "two"}))
+        .push("spec.resourceClaims", json!({"name": "nic", "resourceClaimName": "shared"}))
+        .push("spec.resourceClaims", json!({"name": "unneeded", "resourceClaimTemplateName": "none"}))
+        .push("status.resourceClaimStatuses", json!({"name": "gpus", "resourceClaimName": "db-gpus-x"}))
+        .with(
+            "status.extendedResourceClaimStatus",
+            json!({"resourceClaimName": "db-extended", "requestMappings": [
+                {"containerName": "b", "requestName": "c1", "resourceName": "example.com/gpu"}]}),
+        )
+        .read();
+    let [gpus, nic, extended] = &facts.resource_claims[..] else { panic!("{:?}", facts.resource_claims) };
+    assert_eq!([&gpus.name, &nic.name, &extended.name], ["db-gpus-x", "shared", "db-extended"]);
+    assert_eq!(Vec::from_iter(gpus.containers("first/large")), ["a", "b"]);
+    assert_eq!(Vec::from_iter(gpus.containers("second")), ["b"]);
+    assert_eq!(Vec::from_iter(extended.containers("c1")), ["b"]);
+    assert_eq!(nic.containers("any").count(), 0);
+}
