@@ -11,6 +11,7 @@ use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId, NumaNode};
 
 use crate::decide::{Event, Transition};
 use crate::demand::{Demand, Rank};
+use crate::devices::Devices;
 use crate::geometry::Geometry;
 use crate::memory::Ledger;
 use crate::page::Page;
@@ -38,6 +39,7 @@ pub struct Allocator {
     pod_pools: CpuSet,
     ledger: Ledger,
     free_memory: BTreeMap<NodeId, FreeMemory>,
+    devices: Devices,
     unplaced_hugepages: BTreeMap<String, Vec<Charge>>,
     /// Whether anything was freed since the last retry.
     is_retry_due: bool,
@@ -66,6 +68,7 @@ impl Allocator {
             held: CpuSet::new(),
             pod_pools: CpuSet::new(),
             free_memory: BTreeMap::new(),
+            devices: Devices::default(),
             unplaced_hugepages: BTreeMap::new(),
             is_retry_due: false,
         }
@@ -106,6 +109,11 @@ impl Allocator {
     /// As last [set](Self::set_free_memory).
     pub fn free_memory(&self) -> &BTreeMap<NodeId, FreeMemory> {
         &self.free_memory
+    }
+
+    /// As last [set](Self::set_devices).
+    pub fn devices(&self) -> &Devices {
+        &self.devices
     }
 
     pub(crate) fn geometry(&self) -> &Geometry {
@@ -258,6 +266,11 @@ impl Allocator {
     pub fn set_free_memory(&mut self, free: BTreeMap<NodeId, FreeMemory>) {
         self.is_retry_due |= self.ledger.set_available(&free);
         self.free_memory = free;
+    }
+
+    /// Steers later arrivals, and moves no pod. Releasing a claim does not free its pod's devices.
+    pub fn set_devices(&mut self, devices: Devices) {
+        self.devices = devices;
     }
 
     /// Stands in for the kernel's figures where there are none: plans the hugepages of a pod without a

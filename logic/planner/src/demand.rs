@@ -30,8 +30,12 @@ pub struct Demand {
     pub whole_cores: bool,
     #[serde(skip_serializing_if = "Not::not")]
     pub bind_memory: bool,
+    /// The nodes of all the pod's devices.
     #[serde(skip_serializing_if = "NodeSet::is_empty")]
     pub device_nodes: NodeSet,
+    /// The part of `device_nodes` that is each container's. Only exclusive containers' entries count.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub container_device_nodes: BTreeMap<String, NodeSet>,
     /// The nodes that the kubelet's Memory Manager chose. They are followed, not judged.
     #[serde(skip_serializing_if = "NodeSet::is_empty")]
     pub memory_nodes: NodeSet,
