@@ -22,7 +22,7 @@ use crate::owner::{Outputs, Owner};
 use crate::pod_api::PodApi;
 use crate::publish::Publisher;
 use crate::removal::{DaemonSetName, Removal};
-use crate::sources::{Feed, cluster, kubelet, runtime};
+use crate::sources::{Feed, cluster, dra, kubelet, runtime};
 use crate::{inbox, kernel, publish};
 
 const SYSTEMD_CALLS_LIMIT: Duration = Duration::from_secs(2);
@@ -199,7 +199,7 @@ pub(crate) fn start(
     };
     let poller =
         kubelet::Poller { socket: &config.paths.pod_resources_socket, clock, refresh, answers, feed: feed.clone() };
-    let hooks = runtime::Hooks { feed: feed.clone(), enforces: config.mode == Some(Mode::Enforce) };
+    let hooks = runtime::Hooks::new(config, feed.clone(), outputs.snapshots.subscribe());
 
     let owner = Owner::new(node, clock, config.paths.clone(), hardware, feed.clone(), outputs);
     let timers = tokio::runtime::Handle::current();
@@ -217,6 +217,7 @@ pub(crate) fn start(
             }
         };
         tokio::select! {
+            never = dra::watch_slices(client.clone(), &node_name, &config.paths.sys, feed.clone()) => match never {},
             never = cluster::run(client, &node_name, feed) => match never {},
             never = runtime::run(&config.paths.nri_socket, hooks) => match never {},
             never = poller.run() => match never {},

@@ -11,6 +11,7 @@ use tokio::sync::{Notify, mpsc};
 
 use crate::inbox::{Inbox, Message};
 use crate::pod_api::PodApi;
+use crate::sources::dra;
 
 const QUEUE: usize = 1024;
 const RECLAIM_QUEUE: usize = 8;
@@ -51,7 +52,7 @@ impl Effects {
             Effect::Reclaim { cgroup, bytes } => {
                 tree.is_some_and(|tree| self.reclaims.try_send((tree.clone(), cgroup, bytes)).is_ok())
             }
-            Effect::SetCondition { .. } | Effect::ConfirmSpec { .. } => {
+            Effect::SetCondition { .. } | Effect::ConfirmSpec { .. } | Effect::ReadClaim { .. } => {
                 self.repeated.try_send((effect, Instant::now())).is_ok()
             }
             Effect::Announce { .. } | Effect::FindPreemptor(_) => {
@@ -77,6 +78,11 @@ async fn call_api(mut effects: mpsc::Receiver<(Effect, Instant)>, api: PodApi, i
                     let _stopping = inbox.send(Message::Event(Event::Generation { pod: key, generation, asked })).await;
                 }
                 found.map(drop)
+            }
+            Effect::ReadClaim { pod, key, claim } => {
+                let devices = dra::read_claim(api.client.clone(), pod.namespace, claim.clone()).await;
+                let _stopping = inbox.send(Message::Event(Event::ResourceClaim { pod: key, claim, devices })).await;
+                Ok(())
             }
             Effect::FindPreemptor(pod) => {
                 let found = api.find_preemptor(&pod, queued).await;

@@ -32,6 +32,8 @@ pub(crate) enum Message {
     /// Every running container, when the runtime connects.
     Synchronized(Vec<RuntimeContainer>),
     Hook(Hook),
+    /// A container's folder for `/run/numapod` has been made: the pod's UID, and the container's name.
+    Exposed(Arc<str>, String),
     /// A call to systemd has ended.
     Answered(CgroupId, Answer),
     Audit(oneshot::Sender<Arc<Snapshot>>),

@@ -3,6 +3,7 @@
 mod clock;
 mod daemon;
 mod effects;
+mod expose;
 mod handle;
 mod hardware;
 mod health;

@@ -15,6 +15,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::clock::Clock;
 use crate::effects::Effects;
+use crate::expose::{self, Folders};
 use crate::hardware::Hardware;
 use crate::health::Source;
 use crate::inbox::{self, Hook, Message};
@@ -63,6 +64,7 @@ pub(crate) struct Owner {
     kernel: Option<Kernel>,
     feed: Feed,
     outputs: Outputs,
+    exposed: expose::Writer,
     backlog: Backlog,
     next_chores: Instant,
     last_audit: Instant,
@@ -82,6 +84,7 @@ impl Owner {
     ) -> Self {
         let now = Instant::now();
         Self {
+            exposed: expose::Writer::new(Folders::new(&paths)),
             node,
             clock,
             paths,
@@ -160,6 +163,10 @@ impl Owner {
                 self.backlog.hooks.retain(|hook| !hook.reply.is_closed());
                 self.backlog.hooks.push(hook);
             }
+            Message::Exposed(uid, container) => {
+                self.backlog.pods.insert(uid.clone());
+                self.exposed.add(uid, container);
+            }
             Message::Answered(cgroup, answer) => {
                 match cgroup.pod_uid() {
                     Some(uid) => drop(self.backlog.pods.insert(uid.clone())),
@@ -235,6 +242,7 @@ impl Owner {
         if !self.backlog.hooks.is_empty() {
             let awaited = Vec::from_iter(self.backlog.hooks.iter().map(|hook| hook.pod_uid.clone()));
             let writes = self.node.awaited_writes(self.clock.now(), &awaited);
+            self.exposed.update(&self.node);
             if !writes.is_empty() {
                 write_until(&mut self.node, kernel, &self.clock, writes, || false);
                 return false;
@@ -242,6 +250,7 @@ impl Owner {
             answer_hooks(&mut self.backlog.hooks, &self.node);
         }
         let (writes, started) = (self.node.writes(self.clock.now()), Instant::now());
+        self.exposed.update(&self.node);
         let is_done = writes.is_empty();
         self.backlog.unpublished = true;
         answer_hooks(&mut self.backlog.hooks, &self.node);

@@ -24,7 +24,7 @@ mod writer;
 pub use error::{Error, WriteError};
 pub use id::{CgroupId, QosClass};
 pub use names::Driver;
-pub use record::Record;
+pub use record::{Record, Shrink};
 pub use setting::{CpuMax, File, Hugetlb, PartitionType, Setting};
 pub use state::{CgroupState, Partition};
 pub use tree::Tree;

@@ -3,6 +3,7 @@
 //! The record holds what the files cannot show, and dies with the cgroup. It is written before the change that it
 //! describes. A privileged container can write its own, so one that is not well formed counts as none.
 
+use jiff::Timestamp;
 use numapod_topology::{CpuSet, NodeSet};
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,16 @@ pub struct Record {
     /// On a container of a `required` pod: it ran before it was pinned.
     #[serde(skip_serializing_if = "is_default")]
     pub started_unpinned: bool,
+    /// On a container: a shrink that is in its grace period.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shrink: Option<Shrink>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shrink {
+    /// Those that the container keeps.
+    pub cpus: CpuSet,
+    pub deadline: Timestamp,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -96,11 +96,16 @@ fn partitions_keep_out_the_host_and_pods_that_start_with_no_agent() -> Result<()
 
         // Nothing else confines a new Guaranteed pod, as its parent has every CPU.
         lab.stop_agent()?;
-        lab.start(&[single("unseen", "1")])?;
+        lab.start(&[single("unseen", "1").asking("load-balancing", "off")])?;
         let first = first_cpus(lab, "unseen")?;
         ensure!(first.is_disjoint(&db.set()), "it began on CPUs {first}, and db has {db:?}");
         lab.start_agent()?;
-        lab.until("it is pinned", |view| view.exclusive("unseen", "app", 1))?;
+        let cpu = lab.until("it is pinned", |view| view.exclusive("unseen", "app", 1))?;
+        lab.until("its CPU has no load balancing", |view| {
+            ensure!(view.pod_cgroup("unseen")?.file("cpuset.cpus.partition")? == "isolated");
+            ensure!(lab.ssh("cat /sys/fs/cgroup/cpuset.cpus.isolated")?.trim() == cpu.to_string());
+            Ok(())
+        })?;
         lab.delete(&["unseen"])?;
         await_partition(&db)?;
         witness.ensure_unbroken(lab)

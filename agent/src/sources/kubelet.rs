@@ -1,5 +1,6 @@
 //! Polls the kubelet's PodResources, which has no watch.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,9 +8,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use numapod_node::{Assignment, ContainerAssignment, Event, KubeletReport};
+use numapod_planner::DeviceCounts;
 use numapod_podresources_proto::pod_resources_lister_client::PodResourcesListerClient;
 use numapod_podresources_proto::{
-    AllocatableResourcesRequest, ContainerMemory, ListPodResourcesRequest, PodResources, TopologyInfo,
+    AllocatableResourcesRequest, ContainerDevices, ContainerMemory, ListPodResourcesRequest, PodResources, TopologyInfo,
 };
 use numapod_topology::{CpuId, CpuSet, NodeId, NodeSet};
 use tokio::sync::{Notify, watch};
@@ -73,6 +75,7 @@ fn report(answer: &KubeletAnswer, asked: Timestamp) -> KubeletReport {
         asked,
         allocatable_cpus: cpus(&answer.allocatable.cpu_ids),
         manages_memory: !answer.allocatable.memory.is_empty(),
+        devices: count(answer.allocatable.devices.iter()),
         pods: answer.list.pod_resources.iter().map(assignment).collect(),
     }
 }
@@ -84,15 +87,28 @@ fn assignment(pod: &PodResources) -> Assignment {
         name: container.name.clone(),
         cpus: cpus(&container.cpu_ids),
         mems: mems(&container.memory),
+        device_nodes: nodes(container.devices.iter().map(|devices| &devices.topology)).iter().collect(),
     });
     Assignment {
         namespace: pod.namespace.clone(),
         name: pod.name.clone(),
         cpus: cpus(&pod.cpu_ids),
         mems: mems(&pod.memory),
-        device_nodes: nodes(devices.map(|devices| &devices.topology)),
+        devices: count(devices),
         containers: containers.collect(),
     }
+}
+
+/// A device is listed for each NUMA node and each container that it has, and counts once.
+fn count<'a>(listed: impl Iterator<Item = &'a ContainerDevices>) -> DeviceCounts {
+    let (mut counts, mut seen) = (DeviceCounts::new(), BTreeSet::new());
+    for devices in listed {
+        let Some(node) = nodes([&devices.topology].into_iter()).iter().next() else { continue };
+        for _ in devices.device_ids.iter().filter(|&id| seen.insert((&devices.resource_name, id))) {
+            *counts.entry(devices.resource_name.clone()).or_default().entry(node).or_default() += 1;
+        }
+    }
+    counts
 }
 
 fn cpus(ids: &[i64]) -> CpuSet {

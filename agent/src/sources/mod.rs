@@ -2,6 +2,7 @@
 //! nothing: it resumes where it was, or starts from a full listing.
 
 pub(crate) mod cluster;
+pub(crate) mod dra;
 pub(crate) mod kubelet;
 pub(crate) mod runtime;
 mod seen_pod;

@@ -3,16 +3,19 @@
 use std::convert::Infallible;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use numapod_cgroupv2::CpuMax;
-use numapod_node::{Admission, Phase, RuntimeContainer, RuntimeResources};
-use numapod_nri::{Container, Error, Event, EventKind, Plugin, Pod, Resources};
-use numapod_podspec::is_required;
-use tokio::sync::oneshot;
+use numapod_config::Config;
+use numapod_node::{Admission, KubeletPolicy, Mode, Phase, RuntimeContainer, RuntimeResources, Snapshot};
+use numapod_nri::{Adjustment, Container, Error, Event, EventKind, Plugin, Pod, Resources};
+use numapod_podspec::{is_exposed, is_required};
+use tokio::sync::{oneshot, watch};
 
 use super::{Feed, back_off};
+use crate::expose::{self, Folders};
 use crate::health::Source;
 use crate::inbox::{Hook, Message};
 
@@ -21,9 +24,11 @@ const HOW_TO_ENABLE: &str = "Until NRI is on, pods are pinned just after they st
     disable = false under [plugins.\"io.containerd.nri.v1.nri\"]; in CRI-O set enable_nri = true; then restart the runtime";
 
 pub(crate) struct Hooks {
-    pub feed: Feed,
+    feed: Feed,
     /// Only `mode: enforce` ever refuses a container, or holds one up.
-    pub enforces: bool,
+    enforces: bool,
+    folders: Folders,
+    snapshots: watch::Receiver<Arc<Snapshot>>,
 }
 
 pub(crate) async fn run(socket: &Path, hooks: Hooks) -> Infallible {
@@ -51,12 +56,14 @@ impl Plugin for Hooks {
         let _stopping = self.feed.inbox.send(Message::Synchronized(running)).await;
     }
 
-    async fn event(&self, Event { kind, pod, container }: Event, time: Duration) -> Result<(), String> {
+    async fn event(&self, Event { kind, pod, container }: Event, time: Duration) -> Result<Adjustment, String> {
         self.feed.health.heard(Source::Nri);
         // A static pod's spec reaches the API, as a mirror, only after the kubelet has started on it.
         let is_static = pod.annotations.get("kubernetes.io/config.source").is_some_and(|source| source != "api");
         let phase = match kind {
-            EventKind::CreateContainer => return if is_static { Ok(()) } else { self.admit(&pod, time).await },
+            EventKind::CreateContainer => {
+                return self.create(&pod, container.map(|it| it.name).unwrap_or_default(), is_static, time).await;
+            }
             EventKind::RunPodSandbox | EventKind::StartContainer => Phase::Starting,
             // The static policy sends updates too, which carry a cpuset and no size.
             EventKind::UpdateContainer if container.as_ref().is_some_and(|it| it.cpu_shares.is_some()) => {
@@ -70,11 +77,15 @@ impl Plugin for Hooks {
         if self.enforces && kind != EventKind::PostStartContainer {
             let _any_answer = written.await;
         }
-        Ok(())
+        Ok(Adjustment::default())
     }
 }
 
 impl Hooks {
+    pub(crate) fn new(config: &Config, feed: Feed, snapshots: watch::Receiver<Arc<Snapshot>>) -> Self {
+        Self { feed, enforces: config.mode == Some(Mode::Enforce), folders: Folders::new(&config.paths), snapshots }
+    }
+
     /// With a source down, waiting for it would only slow every container's start.
     fn expects_news(&self) -> bool {
         [Source::Api, Source::PodResources, Source::Cgroups].into_iter().all(|source| self.feed.health.is_up(source))
@@ -93,19 +104,50 @@ impl Hooks {
         answer
     }
 
-    async fn admit(&self, pod: &Pod, time: Duration) -> Result<(), String> {
-        if !self.enforces || !is_required(pod.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()))) {
-            return Ok(());
+    async fn create(
+        &self,
+        pod: &Pod,
+        container: String,
+        is_static: bool,
+        time: Duration,
+    ) -> Result<Adjustment, String> {
+        let annotations = || pod.annotations.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let is_required = self.enforces && !is_static && is_required(annotations());
+        let places = {
+            let snapshot = self.snapshots.borrow();
+            snapshot.mode == Mode::Enforce && snapshot.policy != Some(KubeletPolicy::Static)
+        };
+        let folder = (places && is_exposed(annotations())).then(|| self.folders.create(&pod.uid, &container));
+        if !is_required && folder.is_none() {
+            return Ok(Adjustment::default());
         }
-        let ask = async { self.submit(pod, None, self.expects_news()).await.await };
+        let ask = async {
+            if matches!(folder, Some(Ok(_))) {
+                let _stopping =
+                    self.feed.inbox.send(Message::Exposed(pod.uid.as_str().into(), container.clone())).await;
+            }
+            self.submit(pod, None, !is_static && self.expects_news()).await.await
+        };
         // Once `time` is up the runtime is told to go on, so the refusal must come before.
         let cause = match tokio::time::timeout(time * 3 / 4, ask).await {
-            Ok(Ok(Admission::Start)) => return Ok(()),
-            Ok(Ok(Admission::Refuse(cause))) => cause,
-            Ok(Ok(Admission::Undecided(cause))) => cause.into(),
-            Ok(Err(_)) | Err(_) => "the agent could not decide in time, and the kubelet will ask again".into(),
+            Ok(Ok(Admission::Start)) => None,
+            Ok(Ok(Admission::Refuse(cause))) => Some(cause),
+            Ok(Ok(Admission::Undecided(cause))) => Some(cause.into()),
+            Ok(Err(_)) | Err(_) => Some("the agent could not decide in time, and the kubelet will ask again".into()),
         };
-        Err(format!("numapod.io/placement is required, and the pod is not placed: {cause}"))
+        if let Some(cause) = cause.filter(|_| is_required) {
+            return Err(format!("numapod.io/placement is required, and the pod is not placed: {cause}"));
+        }
+        let adjustment = folder.map_or(Ok(Adjustment::default()), |folder| expose::adjustment(&folder?));
+        adjustment.or_else(|error| {
+            let problem = format!("the container's folder /run/numapod cannot be made: {error}");
+            tracing::warn!(pod = format!("{}/{}", pod.namespace, pod.name), container, "{problem}");
+            if is_required {
+                Err(format!("numapod.io/placement is required, and {problem}"))
+            } else {
+                Ok(Adjustment::default())
+            }
+        })
     }
 }
 

@@ -10,6 +10,7 @@ fn the_examples_get_the_cpus_that_they_describe() {
         (include_str!("../../../examples/pod-budget.yaml"), "inference", 4, vec![OWN, "pod-pool", "pod-pool"]),
         (include_str!("../../../examples/meshed.yaml"), "api-0", 2, vec!["node-pool", OWN]),
         (include_str!("../../../examples/operator-run.yaml"), "postgres-0", 2, vec![OWN, "node-pool"]),
+        (include_str!("../../../examples/thread-per-core.yaml"), "thread-per-core", 4, vec![OWN]),
     ] {
         let plan = Plan::of_text("package:2 [numa(memory=4GiB)] core:4 pu:2", manifest);
         assert_eq!((plan.code, plan.outcomes()), (0, vec!["placed"]), "{name}");

@@ -20,6 +20,13 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
+  # To find the NUMA nodes of a pod's DRA devices.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceslices]
+    verbs: [list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims]
+    verbs: [get]
   # Listing tells a preemption for a resize from any other.
   - apiGroups: [""]
     resources: [events]

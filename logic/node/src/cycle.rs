@@ -14,7 +14,7 @@ use crate::claims::{Claims, allocate};
 use crate::clock::Clock;
 use crate::desired::desire;
 use crate::diff::diff;
-use crate::effect::{Admission, Effect, Probe, Write};
+use crate::effect::{Admission, Assigned, Effect, Probe, Write};
 use crate::event::Event;
 use crate::history::History;
 use crate::observed::{Observed, Tree, observe, probes};
@@ -136,6 +136,11 @@ impl Node {
     /// Where a pod stands, as of the last [`Node::writes`].
     pub fn admission(&self, uid: &str) -> Admission {
         report::admission(uid, &self.observed, self.claims.as_ref(), &self.outcome, &self.settings)
+    }
+
+    /// What to tell a container, as of the last decision. Tell it before that decision's writes are made.
+    pub fn assigned(&self, uid: &str, container: &str) -> Assigned {
+        report::assigned(uid, container, &self.observed, self.claims.as_ref())
     }
 
     /// The node as of the last [`Node::writes`].

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use numapod_cgroupv2::{CgroupId, Record, Setting};
 use numapod_podspec::{PlacedCondition, PodFacts};
+use numapod_topology::{CpuSet, NodeSet};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
@@ -30,6 +31,19 @@ pub enum Admission {
     Undecided(&'static str),
     /// The pod requires a placement, and has none for this reason.
     Refuse(String),
+}
+
+/// What a container's files in `/run/numapod` should say.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Assigned {
+    Unchanged,
+    /// Its pod has no cgroup any more.
+    Gone,
+    Sets {
+        /// Its exclusive CPUs. In a shrink's grace period, those that it will keep.
+        cpus: CpuSet,
+        mems: NodeSet,
+    },
 }
 
 /// A quick read that the node needs before it decides.
@@ -82,6 +96,12 @@ pub enum Effect {
         pod: PodRef,
         key: Arc<str>,
         asked: Timestamp,
+    },
+    /// Read a ResourceClaim in the pod's namespace. The answer names the pod by `key`.
+    ReadClaim {
+        pod: PodRef,
+        key: Arc<str>,
+        claim: String,
     },
     FindPreemptor(PodRef),
     Probe(Probe),

@@ -1,10 +1,12 @@
 //! What goes into the node.
 
 use std::collections::{BTreeMap, HashSet};
+use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use numapod_cgroupv2::{CgroupId, CgroupState, CpuMax, MemoryUse, Setting};
+use numapod_planner::DeviceCounts;
 use numapod_podspec::{Counting, PodFacts, Resources};
 use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId, NodeSet};
 
@@ -23,6 +25,14 @@ pub enum Event {
     /// Whether pod specs are current. While they are not, limits cannot be judged.
     ApiConnected(bool),
     Kubelet(KubeletReport),
+    /// Every DRA device of this node, with its NUMA node if that is known.
+    ResourceSlices(BTreeMap<DeviceId, Option<NodeId>>),
+    /// The devices of one of a pod's claims, or why it cannot be read.
+    ResourceClaim {
+        pod: Arc<str>,
+        claim: String,
+        devices: Result<Vec<AllocatedDevice>, String>,
+    },
     /// The runtime's word on a container. It counts only once the container's cgroup has been seen.
     Container(RuntimeContainer),
     /// The runtime has just reported every running container, or cannot be reached.
@@ -120,6 +130,27 @@ pub enum Answer {
     Unreachable,
 }
 
+/// A DRA device.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DeviceId {
+    pub driver: String,
+    pub pool: String,
+    pub name: String,
+}
+
+impl fmt::Display for DeviceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.driver, self.pool, self.name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct AllocatedDevice {
+    /// The claim's request that it serves.
+    pub request: String,
+    pub id: DeviceId,
+}
+
 /// What the kubelet itself assigned, as PodResources gives it.
 #[derive(Clone, Debug, Default)]
 pub struct KubeletReport {
@@ -127,6 +158,8 @@ pub struct KubeletReport {
     pub asked: Timestamp,
     pub allocatable_cpus: CpuSet,
     pub manages_memory: bool,
+    /// All that device plugins offer.
+    pub devices: DeviceCounts,
     pub pods: Vec<Assignment>,
 }
 
@@ -137,7 +170,7 @@ pub struct Assignment {
     /// From 1.37, and including the containers' own.
     pub cpus: CpuSet,
     pub mems: NodeSet,
-    pub device_nodes: NodeSet,
+    pub devices: DeviceCounts,
     pub containers: Vec<ContainerAssignment>,
 }
 
@@ -146,6 +179,7 @@ pub struct ContainerAssignment {
     pub name: String,
     pub cpus: CpuSet,
     pub mems: NodeSet,
+    pub device_nodes: Vec<NodeId>,
 }
 
 impl Assignment {

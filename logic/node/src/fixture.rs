@@ -62,7 +62,16 @@ pub(crate) fn sized(name: &str, cpu: &str) -> Value {
 }
 
 pub(crate) fn facts(name: &str, spec: Value) -> PodFacts {
-    let manifest = json!({"metadata": {"name": name, "uid": name}, "spec": spec});
+    read(json!({"metadata": {"name": name, "uid": name}, "spec": spec}))
+}
+
+/// With the annotation `numapod.io/KEY`.
+pub(crate) fn annotated(name: &str, key: &str, value: &str, spec: Value) -> PodFacts {
+    let annotations = json!({format!("numapod.io/{key}"): value});
+    read(json!({"metadata": {"name": name, "uid": name, "annotations": annotations}, "spec": spec}))
+}
+
+fn read(manifest: Value) -> PodFacts {
     let mut facts = PodFacts::from_manifest(&serde_json::from_value(manifest).unwrap()).unwrap();
     facts.containers.iter_mut().for_each(|it| (it.id, it.running) = (Some(it.name.clone()), true));
     facts

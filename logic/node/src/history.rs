@@ -89,6 +89,7 @@ pub(crate) struct PodHistory {
     /// The last condition that was sent, or its removal.
     pub sent: Option<(Option<PlacedCondition>, Timestamp)>,
     pub had_cpus: bool,
+    pub claims_asked: Option<Timestamp>,
     pub is_short: bool,
     pub roles: Option<Roles>,
     pub warnings: Vec<String>,

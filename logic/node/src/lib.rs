@@ -24,10 +24,10 @@ mod settings;
 mod snapshot;
 
 pub use cycle::Node;
-pub use effect::{Action, Admission, Effect, PodRef, Probe, Severity, Write};
+pub use effect::{Action, Admission, Assigned, Effect, PodRef, Probe, Severity, Write};
 pub use event::{
-    Answer, Assignment, ContainerAssignment, Event, KubeletReport, NodeResources, Phase, RuntimeContainer,
-    RuntimeResources, WriteOutcome,
+    AllocatedDevice, Answer, Assignment, ContainerAssignment, DeviceId, Event, KubeletReport, NodeResources, Phase,
+    RuntimeContainer, RuntimeResources, WriteOutcome,
 };
 pub use settings::{Isolation, Mode, Quota, Repair, Settings};
 pub use snapshot::{

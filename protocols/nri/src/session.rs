@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use crate::{
-    Container, Error, Event, EventKind, Pod,
+    Adjustment, Container, Error, Event, EventKind, Pod,
     call::{Call, CallError, Method, State},
     connection::Connection,
     frame::{Channel, Decoder, Frame, Kind, MAX_DATA_BYTES, MAX_RECEIVED_PIECE, Received},
@@ -40,7 +40,8 @@ pub trait Plugin {
     fn synchronize(&self, pods: Vec<Pod>, containers: Vec<Container>) -> impl Future<Output = ()> + Send;
 
     /// An error fails the runtime's operation, and the kubelet shows its text. The future is dropped after `time`.
-    fn event(&self, event: Event, time: Duration) -> impl Future<Output = Result<(), String>> + Send;
+    /// An adjustment counts only for [`EventKind::CreateContainer`].
+    fn event(&self, event: Event, time: Duration) -> impl Future<Output = Result<Adjustment, String>> + Send;
 }
 
 /// Connects to the runtime, and serves the plugin until the connection ends. Dropping the future disconnects.
@@ -141,9 +142,10 @@ impl<'a, P: Plugin> Session<'a, P> {
             Method::Synchronize { part, more } => return self.synchronize(call_id, part, more, budget).await,
             Method::Event(event) => {
                 let (kind, time) = (event.kind, budget.reply_by.saturating_duration_since(Instant::now()));
-                let result = in_time(budget, kind.as_str(), self.plugin.event(*event, time)).await.unwrap_or(Ok(()));
-                // The reply to every event is empty when it asks for no adjustment or update.
-                result.map(|()| Bytes::new()).map_err(|message| Status { code: code::UNKNOWN, message })
+                let result = in_time(budget, kind.as_str(), self.plugin.event(*event, time)).await.transpose();
+                let reply =
+                    |it: Option<Adjustment>| it.filter(|_| kind == EventKind::CreateContainer).unwrap_or_default();
+                result.map(|it| reply(it).into_reply()).map_err(|message| Status { code: code::UNKNOWN, message })
             }
             Method::OtherEvent => Ok(Bytes::new()),
             Method::Shutdown => return self.reply(call_id, Ok(Bytes::new())).await.and(Err(Error::Shutdown)),
@@ -214,8 +216,8 @@ mod tests {
     impl Plugin for Idle {
         async fn synchronize(&self, _: Vec<Pod>, _: Vec<Container>) {}
 
-        async fn event(&self, _: Event, _: Duration) -> Result<(), String> {
-            Ok(())
+        async fn event(&self, _: Event, _: Duration) -> Result<Adjustment, String> {
+            Ok(Adjustment::default())
         }
     }
 

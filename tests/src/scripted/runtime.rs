@@ -1,10 +1,11 @@
 //! The container runtime's end of NRI, for synchronous tests. It fails open, as a real one does.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use numapod_nri::scripted::{self, Peer, Script};
-use numapod_nri::{Container, Event, EventKind, Pod};
+use numapod_nri::{Adjustment, Container, Event, EventKind, Pod};
 
 use super::setup::PATIENCE;
 
@@ -21,6 +22,8 @@ pub struct Runtime {
     pub passes_unified: bool,
     /// How long each event's reply took.
     pub replies: Vec<(EventKind, Duration)>,
+    /// The latest for each pod and container. Only a pod with one of the annotations for it may get one.
+    pub adjustments: BTreeMap<(String, String), Adjustment>,
     peer: Option<Peer>,
     listener: Option<scripted::Runtime>,
     socket: PathBuf,
@@ -35,6 +38,7 @@ impl Runtime {
             pause: Duration::ZERO,
             passes_unified: true,
             replies: Vec::new(),
+            adjustments: BTreeMap::new(),
             peer: None,
             listener: None,
             socket,
@@ -79,7 +83,16 @@ impl Runtime {
         }
         std::thread::sleep(self.pause);
         let started = Instant::now();
-        let reply = self.tokio.block_on(async { tokio::time::timeout(self.deadline, peer.send(&event)).await });
+        let asks = |key: &String| key == "numapod.io/expose" || key == "numapod.io/scale-down-grace-seconds";
+        let call = async {
+            match container.filter(|_| kind == EventKind::CreateContainer && pod.annotations.keys().any(asks)) {
+                Some(container) => Ok(peer.create(&event).await?.map(|adjustment| {
+                    self.adjustments.insert((pod.name.clone(), container.name.clone()), adjustment);
+                })),
+                None => peer.send(&event).await,
+            }
+        };
+        let reply = self.tokio.block_on(async { tokio::time::timeout(self.deadline, call).await });
         self.replies.push((kind, started.elapsed()));
         let Ok(Ok(verdict)) = reply else {
             self.peer = None;

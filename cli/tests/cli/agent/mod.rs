@@ -3,6 +3,8 @@
 mod audit;
 mod bad_input;
 mod commands;
+mod dra;
+mod expose;
 mod harm;
 mod outages;
 mod placement;

@@ -69,14 +69,6 @@ fn a_pod_with_a_device_waits_for_pod_resources_and_starts_on_that_node() {
 }
 
 #[test]
-fn the_condition_says_that_resource_claims_are_not_aligned() {
-    let mut node = enforcing_node();
-    node.run(&guaranteed("model", "2").with("resourceClaims", json!([{"name": "gpu", "resourceClaimName": "gpu"}])));
-    placed(&mut node, "model", 2);
-    assert!(node.pod("model").message(PLACED, "Placed").unwrap().contains("resource claims are not aligned"));
-}
-
-#[test]
 fn a_required_pod_starts_only_once_there_is_room() {
     let mut node = enforcing_node();
     node.run(&guaranteed("large", "12"));

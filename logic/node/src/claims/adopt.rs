@@ -10,6 +10,7 @@ use numapod_planner::{Demand, Found, check};
 use numapod_topology::CpuSet;
 
 use super::demand::{demand, rank};
+use super::grace;
 use super::state::Claims;
 use crate::observed::{Container, Observed, Pod};
 
@@ -64,7 +65,7 @@ fn found(pod: &Pod, online: &CpuSet) -> Option<(Demand, Found)> {
         found.cpus |= &(&(listed & &own.state.cpus_exclusive) & online);
     }
     let is_bound = record.mems && !own.state.mems.is_empty();
-    let demand = match demand(pod, None, is_bound) {
+    let demand = match grace::as_recorded(pod, demand(pod, None, is_bound)) {
         _ if found.cpus.is_empty() => return None,
         Some(demand) => demand,
         None if pod.spec.is_none() && own.state.populated => {

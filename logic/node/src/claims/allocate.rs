@@ -9,6 +9,8 @@ use numapod_topology::CpuSet;
 
 use super::adopt::{adopt_again, adopt_all, adopt_assignments};
 use super::demand::{awaits_assignment, demand, obstacle, rank};
+use super::devices::devices;
+use super::grace;
 use super::state::{Claims, Placer};
 use crate::clock::Clock;
 use crate::cpusets::{Counting, Cpusets};
@@ -40,6 +42,7 @@ pub(crate) fn allocate(last: Option<Claims>, tree: &Tree, settings: &Settings, c
         claims.free_memory = observed.free_memory.clone();
         claims.allocator.set_free_memory(observed.free_memory.clone());
     }
+    claims.allocator.set_devices(devices(observed));
     claims.reserved = reserved;
     let changes = changes(&mut claims, tree, clock);
     let (cpusets, orphans) = (Cpusets::new(tree), &claims.orphans);
@@ -49,6 +52,7 @@ pub(crate) fn allocate(last: Option<Claims>, tree: &Tree, settings: &Settings, c
             && entry.cgroups.clone().all(|index| cpusets.exclusive(index).is_disjoint(&claim.draining));
         !entry.pod.is_resizing() && (is_off || placer != Placer::Numapod || orphans.contains(uid))
     });
+    grace::make_newest(&mut claims.allocator, &claims.shrinks);
     bind_memory(&mut claims, tree);
     claims
 }
@@ -80,6 +84,7 @@ fn start(tree: &Tree, placer: Placer, basis: (Mode, u64), reserved: &CpuSet) -> 
         orphans: BTreeSet::new(),
         bound: BTreeMap::new(),
         obstacles: BTreeMap::new(),
+        shrinks: BTreeMap::new(),
         adoption_faults: Vec::new(),
         basis,
         free_memory: BTreeMap::new(),
@@ -107,6 +112,7 @@ fn release_ended(claims: &mut Claims, observed: &Observed) {
 fn changes(claims: &mut Claims, tree: &Tree, clock: &Clock) -> Vec<Change> {
     let mut changes = Vec::new();
     claims.obstacles.clear();
+    let last_shrinks = std::mem::take(&mut claims.shrinks);
     for (uid, pod) in tree.pods.iter().map(|entry| (entry.uid, entry.pod)).filter(|(_, pod)| !pod.is_over()) {
         if pod.spec.is_none() {
             continue;
@@ -117,7 +123,12 @@ fn changes(claims: &mut Claims, tree: &Tree, clock: &Clock) -> Vec<Change> {
         let has_cpus = claims.in_force(uid, pod).is_some_and(|claim| claim.placement.is_some());
         let wanted = demand(pod, claim, claims.bound.contains_key(uid));
         let obstacle = wanted.as_ref().and_then(|_| obstacle(pod, has_cpus, tree.online(), clock));
-        let wanted = wanted.filter(|_| obstacle.is_none());
+        let mut wanted = wanted.filter(|_| obstacle.is_none());
+        if claims.placer == Placer::Numapod && obstacle.is_none() {
+            let shrinks;
+            (wanted, shrinks) = grace::delay(&claims.allocator, (uid, pod), wanted, last_shrinks.get(uid), clock);
+            claims.shrinks.extend((!shrinks.is_empty()).then(|| (uid.clone(), shrinks)));
+        }
         let is_changed = match (claim, &wanted) {
             (None, Some(_)) => !pod.is_ending() && !awaits_assignment(pod, tree.observed, clock),
             (Some(claim), Some(wanted)) => claim.demand != *wanted,

@@ -6,10 +6,11 @@ use numapod_planner::{Claim, Demand, Rank};
 use numapod_podspec::{PodFacts, Qos};
 use numapod_topology::{CpuSet, NodeId};
 
+use super::devices::{add_device_nodes, awaits_claims};
 use crate::clock::Clock;
 use crate::observed::{Container, Observed, Pod, is_unset};
 
-/// How long a pod's placement waits for PodResources to say where its devices and memory are.
+/// How long a pod's placement waits to learn where its devices and memory are.
 const ASSIGNMENT_WAIT: SignedDuration = SignedDuration::from_secs(10);
 const LEAST_HOME_BYTES: u64 = 8 << 20;
 
@@ -19,8 +20,8 @@ pub(super) fn demand(pod: &Pod, claim: Option<&Claim>, is_bound: bool) -> Option
     let mut demand = intent.demand.clone()?;
     // Memory that is bound stays so, even where its namespace may no longer ask for that.
     demand.bind_memory |= intent.bind_refused && is_bound;
+    add_device_nodes(&mut demand, pod);
     if let Some(assignment) = &pod.assignment {
-        demand.device_nodes = assignment.device_nodes.clone();
         demand.memory_nodes = assignment.all_mems();
     }
     demand.near = match claim.filter(|claim| claim.placement.is_some()) {
@@ -46,12 +47,13 @@ pub(super) fn rank(pod: &Pod) -> Rank {
     pod.facts().map_or(Rank { priority: 0, since: u64::MAX }, PodFacts::rank)
 }
 
-/// Whether a new pod's placement, or its audit under the static policy, depends on an answer from PodResources.
+/// Whether a new pod's placement, or its audit under the static policy, depends on an answer from PodResources
+/// or about its DRA claims.
 pub(crate) fn awaits_assignment(pod: &Pod, observed: &Observed, clock: &Clock) -> bool {
     let Some((spec, own)) = pod.spec.as_ref().zip(pod.cgroup.as_ref()) else { return false };
     let depends = spec.intent.demand.is_some() && (spec.facts.wants_devices || observed.kubelet.manages_memory);
     (depends || observed.kubelet.is_static())
-        && pod.assignment.is_none()
+        && (pod.assignment.is_none() || (depends && awaits_claims(pod, observed)))
         && !pod.is_ending()
         && !clock.passed(own.first_seen, ASSIGNMENT_WAIT)
 }

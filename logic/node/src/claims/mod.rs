@@ -6,10 +6,15 @@
 mod adopt;
 mod allocate;
 mod demand;
+mod devices;
+mod grace;
+#[cfg(test)]
+mod grace_tests;
 mod state;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use allocate::allocate;
 pub(crate) use demand::awaits_assignment;
+pub(crate) use devices::awaits_claims;
 pub(crate) use state::{Claims, Placer};

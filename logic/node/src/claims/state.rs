@@ -6,6 +6,7 @@ use std::sync::Arc;
 use numapod_planner::{Allocator, Claim, Violation};
 use numapod_topology::{CpuSet, FreeMemory, NodeId, NodeSet};
 
+use super::grace::Shrinks;
 use crate::observed::{Observed, Pod};
 use crate::settings::Mode;
 
@@ -43,6 +44,8 @@ pub(crate) struct Claims {
     pub bound: BTreeMap<Arc<str>, NodeSet>,
     /// Why a pod whose spec asks for exclusive CPUs cannot have any.
     pub obstacles: BTreeMap<Arc<str>, String>,
+    /// Those that are in their grace period.
+    pub shrinks: BTreeMap<Arc<str>, Shrinks>,
     /// What the independent checker has against the placements as they were adopted and mended.
     pub adoption_faults: Vec<Violation>,
     /// The inputs that these claims were made from, to tell when they change.

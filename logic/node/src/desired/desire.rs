@@ -20,9 +20,7 @@ pub(crate) fn desire(tree: &Tree, claims: &Claims, settings: &Settings) -> Desir
             settings::Quota::Lift => Quota::Lifted,
             settings::Quota::Keep => Quota::Limit,
         },
-        partitions: claims.placer == Placer::Numapod
-            && settings.isolation == Isolation::Partition
-            && partition_obstacle(tree.observed, claims).is_none(),
+        partitions: has_partitions(tree.observed, claims, settings),
     };
     let burstable_held = held_by(tree.observed, claims, |pod| pod.class() == Some(QosClass::Burstable));
     for (index, entry) in tree.pods.iter().enumerate() {
@@ -40,6 +38,11 @@ pub(crate) fn desire(tree: &Tree, claims: &Claims, settings: &Settings) -> Desir
             (_, Some(placement)) => place(&mut desired, tree, entry, placement, claims.bound.get(entry.uid), terms),
             (_, None) if inherits_pool => {}
             (_, None) => confine(&mut desired, tree, entry.own(), &CpuSet::new()),
+        }
+        if let Some(shrinks) = claims.shrinks.get(entry.uid) {
+            for (index, container) in entry.containers() {
+                desired.edit(index).shrink = container.name.as_ref().and_then(|name| shrinks.get(name)).cloned();
+            }
         }
         if tree.observed.kubelet.manages_memory && !entry.pod.is_over() {
             follow_memory_manager(&mut desired, entry);
@@ -85,6 +88,12 @@ fn divide(tree: &Tree, claims: &Claims, settings: &Settings) -> Desired {
 fn held_by(observed: &Observed, claims: &Claims, counts: impl Fn(&Pod) -> bool) -> CpuSet {
     let pods = observed.pods.iter().filter(|(_, pod)| counts(pod));
     pods.filter_map(|(uid, pod)| claims.in_force(uid, pod)).fold(CpuSet::new(), |all, claim| &all | &claim.held())
+}
+
+pub(crate) fn has_partitions(observed: &Observed, claims: &Claims, settings: &Settings) -> bool {
+    claims.placer == Placer::Numapod
+        && settings.isolation == Isolation::Partition
+        && partition_obstacle(observed, claims).is_none()
 }
 
 /// Why `isolation: partition` cannot be had on this node.

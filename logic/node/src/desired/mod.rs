@@ -10,5 +10,5 @@ mod placed;
 mod tests;
 mod values;
 
-pub(crate) use desire::{desire, partition_obstacle};
+pub(crate) use desire::{desire, has_partitions, partition_obstacle};
 pub(crate) use values::{Desired, Quota, Source, Values};

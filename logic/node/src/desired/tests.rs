@@ -1,11 +1,11 @@
-use numapod_cgroupv2::Setting;
+use numapod_cgroupv2::{File, Setting};
 use numapod_topology::Machine;
 use serde_json::json;
 
 use super::Quota;
 use crate::event::Event;
 use crate::fixture::*;
-use crate::settings::Mode;
+use crate::settings::{Isolation, Mode};
 
 #[test]
 fn a_quota_is_lifted_only_where_a_cpuset_bounds_the_same_containers() {
@@ -64,4 +64,27 @@ fn anothers_pin_on_isolated_cpus_stays_in_force() {
     node.settle();
     let ids = [container("dpdk", "app"), pod("dpdk"), pod("web")];
     assert_eq!(ids.map(|id| node.files[&id].cpus.to_string()), ["7", "0-5,7", "0-5"]);
+}
+
+#[test]
+fn load_balancing_goes_off_for_a_whole_pod_unless_its_pool_needs_it() {
+    let db = |load_balancing, side| {
+        let containers = [sized("app", "2"), sized("a", side), sized("b", "500m")];
+        annotated("db", "load-balancing", load_balancing, json!({"containers": containers}))
+    };
+    let mut node = Fixture::stopped();
+    (node.settings.isolation, node.settings.reserved_cpus) = (Isolation::Partition, Some(set("0-1")));
+    node.run(db("on", "500m"));
+    node.start();
+    for (facts, expected) in [
+        (db("on", "500m"), ["root", "member"]),
+        (db("off", "500m"), ["isolated", "member"]),
+        (db("off", "1500m"), ["member", "isolated"]),
+        (db("on", "1500m"), ["root", "member"]),
+    ] {
+        node.observe(Event::Pod(Box::new(facts)));
+        node.settle();
+        let types = [pod("db"), container("db", "app")].map(|id| node.files[&id].get(File::Partition).to_string());
+        assert_eq!(types, expected);
+    }
 }

@@ -1,6 +1,6 @@
 //! What the cgroups should hold.
 
-use numapod_cgroupv2::{CpuMax, PartitionType};
+use numapod_cgroupv2::{CpuMax, PartitionType, Shrink};
 use numapod_topology::{CpuSet, NodeSet};
 
 use crate::observed::Cgroup;
@@ -42,6 +42,7 @@ pub(crate) struct Values {
     pub is_pinned: bool,
     /// For its record.
     pub given: Vec<CpuSet>,
+    pub shrink: Option<Shrink>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

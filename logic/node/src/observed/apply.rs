@@ -37,6 +37,16 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
         Event::SystemdConnected(is_up) => observed.systemd = Some(is_up),
         Event::EarlierCallsLanded => observe_earlier_calls(observed),
         Event::Kubelet(report) => observe_kubelet(observed, &report, now),
+        Event::ResourceSlices(slices) => {
+            observed.pods.values_mut().for_each(|pod| pod.devices.locate(&slices));
+            observed.slices = Some(slices);
+        }
+        Event::ResourceClaim { pod, claim, devices } => {
+            if let Some(pod) = observed.pods.get_mut(&pod) {
+                pod.devices.set(claim, devices);
+                observed.slices.iter().for_each(|slices| pod.devices.locate(slices));
+            }
+        }
         Event::Container(container) => {
             let is_own = settings.is_own_pod(&container.pod_uid);
             if let Some(pod) = observed.pods.get_mut(&container.pod_uid) {

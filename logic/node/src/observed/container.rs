@@ -75,6 +75,10 @@ impl Container {
         self.index.is_some() && self.cgroup.was_populated
     }
 
+    pub(crate) fn is_running(&self) -> bool {
+        self.started && self.cgroup.state.populated
+    }
+
     /// The runtime waits for numapod before it lets the program run.
     pub(crate) fn is_starting(&self) -> bool {
         self.name.is_some() && !self.started

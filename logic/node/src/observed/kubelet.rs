@@ -1,6 +1,7 @@
 //! The kubelet's CPU and memory policies, as far as its answers can be believed.
 
 use jiff::{SignedDuration, Timestamp};
+use numapod_planner::DeviceCounts;
 use numapod_topology::CpuSet;
 
 use crate::clock::Clock;
@@ -17,6 +18,7 @@ pub(crate) struct Kubelet {
     pub policy: Option<KubeletPolicy>,
     pub allocatable_cpus: CpuSet,
     pub manages_memory: bool,
+    pub devices: DeviceCounts,
     /// When the latest believed answer was asked for.
     pub asked: Option<Timestamp>,
     /// When a pod's assignment last changed.
@@ -48,6 +50,7 @@ impl Kubelet {
             policy: Some(policy),
             allocatable_cpus: report.allocatable_cpus.clone(),
             manages_memory: report.manages_memory,
+            devices: report.devices.clone(),
             asked: Some(report.asked),
             last_assigned: self.last_assigned,
             doubted: None,

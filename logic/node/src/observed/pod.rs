@@ -10,6 +10,7 @@ use numapod_topology::NodeId;
 
 use super::cgroup::{Activity, Cgroup};
 use super::container::Container;
+use super::devices::ClaimedDevices;
 use super::resizes::ResizeLog;
 use super::runtime_size::{runtime_size, shows};
 use super::spec::Spec;
@@ -33,6 +34,7 @@ pub(crate) struct Pod {
     /// Since when the status has listed a running container whose cgroup was never seen.
     pub missing_since: Option<Timestamp>,
     pub assignment: Option<Box<Assignment>>,
+    pub devices: ClaimedDevices,
     pub pages: BTreeMap<NodeId, u64>,
     pub pages_asked: Option<Timestamp>,
     /// When the kubelet was last seen to be changing its limits.

@@ -9,6 +9,7 @@ use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId, NodeSet};
 
 use super::cgroup::{Activity, Cgroup};
 use super::conversion::Conversion;
+use super::devices::Slices;
 use super::kubelet::Kubelet;
 use super::pod::Pods;
 use crate::effect::PodRef;
@@ -28,6 +29,8 @@ pub(crate) struct Observed {
     pub free_memory: BTreeMap<NodeId, FreeMemory>,
     pub free_memory_asked: Option<Timestamp>,
     pub kubelet: Kubelet,
+    /// `None` until they have been listed, or have failed to be.
+    pub slices: Option<Slices>,
     pub conversion: Conversion,
     /// `kubepods` and the QoS cgroups, parents first.
     pub parents: BTreeMap<CgroupId, Cgroup>,
@@ -64,6 +67,7 @@ impl Observed {
             free_memory: BTreeMap::new(),
             free_memory_asked: None,
             kubelet: Kubelet::default(),
+            slices: None,
             conversion: Conversion::default(),
             parents: BTreeMap::new(),
             pods: Pods::new(),

@@ -25,7 +25,7 @@ pub(crate) fn admission(
     let obstacle = claims.obstacles.get(uid);
     match (claims.of(uid), outcome.progress.get(uid)) {
         (None, _) if spec.intent.demand.is_some() && obstacle.is_none() && !pod.is_ending() => {
-            Admission::Undecided("the kubelet has not said where the pod's devices and memory are yet")
+            Admission::Undecided("it is not known yet where the pod's devices and memory are")
         }
         // The kubelet can start an ephemeral container before the watch has brought it.
         (Some(_), _) if pod.containers.iter().any(|it| it.is_starting() && it.index.is_none()) => {

@@ -5,12 +5,13 @@ use numapod_planner::{Claim, Placement, State};
 use numapod_podspec::{ConditionReason, PlacedCondition, PodFacts};
 use numapod_topology::{Machine, NodeSet};
 
+use super::devices::{NOT_ALIGNED, not_aligned};
 use super::progress::Progress;
-use crate::claims::{Claims, Placer};
+use crate::claims::{Claims, Placer, awaits_claims};
 use crate::clock::Clock;
 use crate::effect::{Effect, PodRef, Severity};
 use crate::history::PodHistory;
-use crate::observed::{Container, Pod, Spec};
+use crate::observed::{Container, Observed, Pod, Spec};
 
 /// A condition that has not shown up on the pod after this long is sent again.
 const RESEND: SignedDuration = SignedDuration::from_secs(10);
@@ -48,6 +49,7 @@ pub(super) fn has_lost_cpus(uid: &str, pod: &Pod, claims: &Claims, history: Opti
 pub(super) fn wanted(
     uid: &str,
     pod: &Pod,
+    observed: &Observed,
     claims: &Claims,
     progress: Option<&Progress>,
     history: &PodHistory,
@@ -56,6 +58,7 @@ pub(super) fn wanted(
     let wanted = match claims.of(uid) {
         _ if claims.placer != Placer::Numapod => Wanted::Absent,
         _ if pod.cgroup.is_none() || pod.is_ending() => Wanted::Unchanged,
+        Some(_) if progress == Some(&Progress::Acknowledged) && awaits_claims(pod, observed) => Wanted::Unchanged,
         Some(claim) => of_claim(pod, claim, claims.allocator.machine(), claims.bound.get(uid), progress),
         None if has_lost_cpus(uid, pod, claims, Some(history)) => {
             Wanted::Present(PlacedCondition::lost_cpus(claims.obstacles.get(uid).unwrap_or(&intent.reason), false))
@@ -97,14 +100,14 @@ fn of_claim(
     let is_found = pod.containers.iter().any(|container| !is_gated || container.is_found());
     match progress {
         Some(Progress::Acknowledged) if is_found => {
-            let mut summary = summarize(placement, machine, claim.demand.bind_memory, bound);
-            if pod.facts().is_some_and(|facts| !facts.resource_claims.is_empty()) {
-                summary += " Its resource claims are not aligned: the kubelet does not say where their devices are.";
-            }
+            let devices = not_aligned(pod, &machine.nodes_of(&placement.cpus));
+            let summary = summarize(placement, machine, claim.demand.bind_memory, bound) + &devices;
             let reason = if claim.state == State::Short { ConditionReason::Short } else { ConditionReason::Placed };
             // An adopted placement has lost its first reason, which the pod still shows.
-            let is_current =
-                |it: &PlacedCondition| it.reason == reason && it.is_true && it.message.starts_with(&summary);
+            let is_current = |it: &PlacedCondition| {
+                let rest = it.message.strip_prefix(&summary);
+                it.reason == reason && it.is_true && rest.is_some_and(|rest| !rest.starts_with(NOT_ALIGNED))
+            };
             if reason == ConditionReason::Placed
                 && pod.facts().and_then(|it| it.condition.as_ref()).is_some_and(is_current)
             {

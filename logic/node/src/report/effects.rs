@@ -4,15 +4,20 @@ use numapod_planner::{Claim, State};
 use numapod_podspec::PodFacts;
 
 use super::condition::{send, wanted};
+use super::devices::ask_for_claims;
 use super::progress::{Outcome, Progress};
 use super::reclaim::follow_shrinks;
 use crate::claims::{Claims, Placer, awaits_assignment};
 use crate::clock::Clock;
+use crate::desired::has_partitions;
 use crate::diff::shown;
 use crate::effect::{Effect, Severity};
 use crate::history::{History, PodHistory, Repair, Roles};
 use crate::observed::{News, Observed};
 use crate::settings::{Mode, Settings};
+
+const NO_PARTITIONS: &str = "numapod.io/load-balancing: off has no effect, as this node makes no partitions; set \
+    isolation: partition in numapod's configuration";
 
 pub(crate) fn effects(
     observed: &Observed,
@@ -28,7 +33,7 @@ pub(crate) fn effects(
         *history.repair_counts.entry(repair.after.file()).or_default() += 1;
         effects.extend(announce_repair(observed, &repair));
     }
-    if observed.pods.values().any(|pod| awaits_assignment(pod, observed, clock)) {
+    if observed.pods.values().any(|pod| pod.assignment.is_none() && awaits_assignment(pod, observed, clock)) {
         effects.push(Effect::RefreshPodResources);
     }
     let mut last = std::mem::take(&mut history.pods);
@@ -38,12 +43,19 @@ pub(crate) fn effects(
             (last.remove(uid).unwrap_or_default(), claims.of(uid), outcome.progress.get(uid));
         own.shrinks =
             follow_shrinks(pod, std::mem::take(&mut own.shrinks), &news.memory, settings, clock, &mut effects);
+        if settings.mode != Mode::Release {
+            ask_for_claims(uid, pod, &mut own, clock, &mut effects);
+        }
         if settings.mode != Mode::Audit {
             own.had_cpus = (own.had_cpus || progress.is_some_and(Progress::is_applied)) && !spec.facts.is_opted_out();
-            send(&spec.facts, wanted(uid, pod, claims, progress, &own), &mut own, clock, &mut effects);
+            send(&spec.facts, wanted(uid, pod, observed, claims, progress, &own), &mut own, clock, &mut effects);
         }
         if claims.placer == Placer::Numapod && !pod.is_ending() {
-            announce_warnings(&spec.facts, &spec.intent.warnings, &mut own, &mut effects);
+            let mut warnings = spec.intent.warnings.clone();
+            if spec.intent.is_load_balancing_off && !has_partitions(observed, claims, settings) {
+                warnings.push(NO_PARTITIONS.into());
+            }
+            announce_warnings(&spec.facts, &warnings, &mut own, &mut effects);
             announce_roles(&spec.facts, claim, &mut own, &mut effects);
             let is_short = claim.is_some_and(|claim| claim.state == State::Short);
             history.short_resizes += u64::from(is_short && !own.is_short && pod.resizes.was_ever_resized());

@@ -2,7 +2,9 @@
 //! container may start, and to everyone else in a snapshot. It also helps a memory shrink that cache blocks.
 
 mod admission;
+mod assigned;
 mod condition;
+mod devices;
 mod effects;
 mod progress;
 mod reclaim;
@@ -12,6 +14,7 @@ mod tests;
 mod warnings;
 
 pub(crate) use admission::admission;
+pub(crate) use assigned::assigned;
 pub(crate) use effects::effects;
 pub(crate) use progress::{Outcome, Progress, outcome, progress};
 pub(crate) use summary::snapshot;

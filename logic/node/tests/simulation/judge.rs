@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use numapod_cgroupv2::{CgroupId, File, Partition, Setting};
 use numapod_node::{Action, Finding, FindingKind, Isolation, Mode, Repair, Snapshot, Write};
-use numapod_podspec::{ConditionReason, PlacedCondition, PodState, Role};
+use numapod_podspec::{ConditionReason, PlacedCondition, PodState, PodView, Role, Rules};
 use numapod_topology::{CpuId, CpuSet};
 
 use crate::kubelet::{Pod, limit_settings};
@@ -165,6 +165,9 @@ impl World {
             let Some(report) = snapshot.pods.iter().find(|report| report.cgroup == pod.cgroup()) else { continue };
             let running = pinned(&snapshot)
                 .filter(|(id, _)| id.pod_uid() == Some(&pod.uid) && self.host.kernel.cgroups.contains_key(id));
+            if is_in_grace_period(pod, &report.view) {
+                continue;
+            }
             let running: Vec<_> = running.map(|(id, _)| (id.clone(), self.host.kernel.effective(id))).collect();
             if let Some((sizes, cpus, before)) = self.judge.placed.remove(&pod.uid) {
                 let resizes = pod.sizes - sizes;
@@ -301,6 +304,15 @@ impl World {
         }
         Ok(())
     }
+}
+
+/// Its last resize is not over, as a container still has more CPUs than it requests. At rest none may.
+fn is_in_grace_period(pod: &Pod, view: &PodView) -> bool {
+    let has_more = |(container, size): (&numapod_podspec::ContainerView, &numapod_podspec::Size)| {
+        container.role == Role::Exclusive && size.cpu_request < Some(u64::from(container.cpus.count()) * 1000)
+    };
+    pod.facts.intent(&pod.facts.admitted, &Rules::default()).scale_down_grace_seconds > 0
+        && view.containers.iter().zip(&pod.facts.admitted.containers).any(has_more)
 }
 
 /// No resize is on its way, in the kubelet or in the API.

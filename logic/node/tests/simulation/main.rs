@@ -17,13 +17,14 @@ use std::sync::Arc;
 
 use numapod_topology::Machine;
 
+use crate::workload::FIRST_SEED_WITH_ALL_ANNOTATIONS;
 use crate::world::{Bug, World};
-
-const QUICK_SEEDS: Range<u64> = 0..150;
 
 fn machine() -> Arc<Machine> {
     Arc::new(Machine::synthetic("pack:2 [numa(memory=16GiB)] core:4 pu:2").expect("a valid machine"))
 }
+
+const QUICK_SEEDS: Range<u64> = FIRST_SEED_WITH_ALL_ANNOTATIONS..FIRST_SEED_WITH_ALL_ANNOTATIONS + 150;
 
 fn seeds() -> Range<u64> {
     let Ok(seeds) = std::env::var("SEEDS") else { return QUICK_SEEDS };

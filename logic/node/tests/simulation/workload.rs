@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 
 const MEMORY_BYTES: u64 = 64 << 20;
 
-pub(crate) fn random_pod(rng: &mut Rng, uid: &str) -> PodFacts {
+/// Seeds from here on have pods with more kinds of annotation. Lower ones stay as they are, as some once found a fault.
+pub(crate) const FIRST_SEED_WITH_ALL_ANNOTATIONS: u64 = 1_000_000;
+
+pub(crate) fn random_pod(rng: &mut Rng, seed: u64, uid: &str) -> PodFacts {
     let equal = |millis: u64| json!({"limits": {"cpu": format!("{millis}m"), "memory": MEMORY_BYTES.to_string()}});
     let container = |name: &str, resources: Value| json!({"name": name, "resources": resources});
     let burstable = json!({"requests": {"cpu": "100m"}, "limits": {"cpu": "2"}});
@@ -42,6 +45,11 @@ pub(crate) fn random_pod(rng: &mut Rng, uid: &str) -> PodFacts {
     }
     if rng.u8(..4) == 0 {
         spec["readinessGates"] = json!([{"conditionType": "numapod.io/Placed"}]);
+    }
+    for (key, value) in [("scale-down-grace-seconds", "4"), ("load-balancing", "off")] {
+        if seed >= FIRST_SEED_WITH_ALL_ANNOTATIONS && rng.u8(..4) == 0 {
+            annotations[format!("numapod.io/{key}")] = value.into();
+        }
     }
     spec["priority"] = rng.i32(0..3).into();
     let pod = json!({"metadata": {"namespace": "default", "name": uid, "uid": uid, "annotations": annotations}, "spec": spec});

@@ -34,6 +34,7 @@ pub(crate) enum Bug {
 }
 
 pub(crate) struct World {
+    seed: u64,
     pub rng: Rng,
     pub now: Timestamp,
     pub machine: Arc<Machine>,
@@ -70,6 +71,7 @@ impl World {
         rules.namespaces.bind_memory = vec!["default".into()];
         let (mode, quota) = (Mode::Enforce, Quota::Lift);
         Self {
+            seed,
             now: Timestamp::UNIX_EPOCH,
             settings: Settings {
                 mode,
@@ -162,7 +164,7 @@ impl World {
 
     fn create(&mut self) {
         self.serial += 1;
-        let pod = Pod::new(random_pod(&mut self.rng, &format!("p{}", self.serial)));
+        let pod = Pod::new(random_pod(&mut self.rng, self.seed, &format!("p{}", self.serial)));
         let demand = pod.facts.intent(&pod.facts.desired, &self.settings.rules).demand;
         self.note(|| format!("create {} {:?} {demand:?}", pod.uid, pod.facts.qos));
         self.pods.push(pod);

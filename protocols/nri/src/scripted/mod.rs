@@ -15,7 +15,8 @@ use tokio::{net::UnixListener, time::timeout};
 pub use self::encode::EventForm;
 pub use crate::wire::Status;
 use crate::{
-    Container, Error, Event, Pod,
+    Adjustment, Container, Error, Event, Pod,
+    adjustment::CreateContainerResponse,
     connection::Connection,
     frame::{Channel, Decoder, Frame, Kind, MAX_SENT_PIECE, Received},
     wire,
@@ -112,6 +113,15 @@ impl Peer {
         match self.call(method, payload).await? {
             Ok(reply) if !reply.is_empty() => Err(unexpected("a reply with no adjustment or update")),
             reply => Ok(reply.map(drop)),
+        }
+    }
+
+    /// The same for a CreateContainer whose reply may have an adjustment.
+    pub async fn create(&mut self, event: &Event) -> Result<Result<Adjustment, Status>, Error> {
+        let (method, payload) = encode::event(event, self.form);
+        match self.call(method, payload).await? {
+            Ok(reply) => Ok(Ok(CreateContainerResponse::decode(reply)?.adjustment.unwrap_or_default())),
+            Err(status) => Ok(Err(status)),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{future::pending, time::Duration};
 
 use numapod_nri::{
-    Container, Error, Event, EventKind, Plugin, Pod, Resources,
+    Adjustment, Container, Error, Event, EventKind, Plugin, Pod, Resources,
     scripted::{Peer, Runtime, Script},
     serve,
 };
@@ -26,11 +26,15 @@ impl Plugin for Recorder {
         self.0.send(Seen::State(pods, containers)).unwrap();
     }
 
-    async fn event(&self, event: Event, _: Duration) -> Result<(), String> {
+    async fn event(&self, event: Event, _: Duration) -> Result<Adjustment, String> {
         match event.pod.name.as_str() {
             "stall" => pending().await,
             "refuse" => Err(event.pod.namespace),
-            _ => self.0.send(Seen::Event(Box::new(event))).map_err(|error| error.to_string()),
+            _ => self
+                .0
+                .send(Seen::Event(Box::new(event)))
+                .map(|()| Adjustment::default())
+                .map_err(|error| error.to_string()),
         }
     }
 }

@@ -1,0 +1,123 @@
+//! DRA: the devices in this node's ResourceSlices, and those that a ResourceClaim was given.
+//!
+//! PodResources would not do, as it lists only the devices that a driver chooses to name.
+
+mod location;
+mod objects;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::path::Path;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
+use kube::runtime::watcher::{self, watcher};
+use kube::{Api, Client, ResourceExt};
+use numapod_node::{AllocatedDevice, Event};
+use numapod_service::request;
+
+use self::objects::Slice;
+use super::{Feed, back_off, with_causes};
+
+/// Kubernetes 1.33 has only the betas, and only if they are turned on.
+const VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1beta1"];
+const TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(15);
+/// For a cluster without DRA, or an agent without the right to it.
+const REFUSED_RETRY: Duration = Duration::from_secs(300);
+
+fn resource(version: &str, kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("resource.k8s.io", version, kind))
+}
+
+/// The first answer that is not 404, with the version that gave it.
+async fn in_any_version<T, F: Future<Output = kube::Result<T>>>(
+    call: impl Fn(&'static str) -> F,
+) -> Result<(&'static str, T), request::Error> {
+    let [newest, older @ ..] = VERSIONS;
+    let mut result = request::within(TIMEOUT, call(newest)).await.map(|answer| (newest, answer));
+    for version in older {
+        if result.as_ref().is_err_and(|error| error.code() == Some(404)) {
+            result = request::within(TIMEOUT, call(version)).await.map(|answer| (version, answer));
+        }
+    }
+    result
+}
+
+pub(crate) async fn read_claim(
+    client: Client,
+    namespace: String,
+    name: String,
+) -> Result<Vec<AllocatedDevice>, String> {
+    let get = move |version| {
+        let claims =
+            Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &resource(version, "ResourceClaim"));
+        let name = name.clone();
+        async move { claims.get(&name).await }
+    };
+    let (_, claim) = in_any_version(get).await.map_err(|error| error.to_string())?;
+    objects::allocated_devices(&claim.data)
+}
+
+pub(crate) async fn watch_slices(client: Client, node_name: &str, sys: &Path, feed: Feed) -> Infallible {
+    let selector = format!("spec.nodeName={node_name}");
+    let api = |version| Api::<DynamicObject>::all_with(client.clone(), &resource(version, "ResourceSlice"));
+    let params = &ListParams::default().fields(&selector).match_any();
+    let (mut failures, mut is_reported) = (0, false);
+    loop {
+        let list = |version| async move { api(version).list_metadata(params).await };
+        match in_any_version(list).await {
+            Ok((version, _)) => {
+                follow(api(version), &selector, sys, &feed).await;
+                (failures, is_reported) = (0, true);
+            }
+            Err(error) => {
+                // So that no pod waits for them. Its condition then names its devices.
+                if !std::mem::replace(&mut is_reported, true) {
+                    feed.send(Event::ResourceSlices(BTreeMap::new())).await;
+                }
+                if failures == 0 && error.code() != Some(404) {
+                    tracing::warn!("cannot list ResourceSlices, so DRA devices are not aligned: {error}");
+                }
+                failures += 1;
+                if matches!(error.code(), Some(403 | 404)) {
+                    tokio::time::sleep(REFUSED_RETRY).await;
+                }
+            }
+        }
+        back_off(failures + 1, LONGEST_RETRY).await;
+    }
+}
+
+/// Ends when the server no longer has this version. After any other failure the watch resumes.
+async fn follow(api: Api<DynamicObject>, selector: &str, sys: &Path, feed: &Feed) {
+    let mut changes = watcher(api, watcher::Config::default().fields(selector).any_semantic()).boxed();
+    let (mut slices, mut failures) = (BTreeMap::new(), 0);
+    while let Some(change) = changes.next().await {
+        let is_whole = !matches!(change, Ok(watcher::Event::Init | watcher::Event::InitApply(_)));
+        match change {
+            Ok(watcher::Event::Init) => slices.clear(),
+            Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
+                slices.insert(object.name_any(), Slice::read(&object.data, |place| place.node(sys)));
+            }
+            Ok(watcher::Event::Delete(object)) => drop(slices.remove(&object.name_any())),
+            Ok(watcher::Event::InitDone) => {}
+            Err(
+                watcher::Error::InitialListFailed(kube::Error::Api(status))
+                | watcher::Error::WatchStartFailed(kube::Error::Api(status))
+                | watcher::Error::WatchError(status),
+            ) if matches!(status.code, 403 | 404) => return,
+            Err(error) => {
+                tracing::debug!("cannot watch ResourceSlices: {}", with_causes(&error));
+                failures += 1;
+                back_off(failures, LONGEST_RETRY).await;
+                continue;
+            }
+        }
+        if is_whole {
+            failures = 0;
+            feed.send(Event::ResourceSlices(objects::current_devices(slices.values()))).await;
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Keeps one pinned worker on each exclusive CPU of its container, through any resize.
+//!
+//! Run it in a pod like that of `thread-per-core.yaml`. It reads `/run/numapod/assigned.cpuset` ten times a second, which
+//! is ample for a grace period of a few seconds. To use inotify, watch the folder, since the file is replaced.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::error::Error;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+use std::{fs, thread};
+
+use nix::sched::{CpuSet, sched_setaffinity};
+use nix::unistd::Pid;
+
+const ASSIGNED: &str = "/run/numapod/assigned.cpuset";
+
+fn main() -> Result<(), Box<dyn Error>> {
+    // A worker stops when its sender is dropped. That of `None` is not pinned, for a time with no exclusive CPUs.
+    let mut workers: BTreeMap<Option<usize>, Sender<()>> = BTreeMap::new();
+    loop {
+        let cpus = parse(&fs::read_to_string(ASSIGNED)?)?;
+        let wanted = if cpus.is_empty() { vec![None] } else { cpus.into_iter().map(Some).collect() };
+        workers.retain(|cpu, _| wanted.contains(cpu));
+        for cpu in wanted {
+            workers.entry(cpu).or_insert_with(|| {
+                let (sender, stop) = mpsc::channel();
+                thread::spawn(move || work(cpu, &stop).inspect_err(|error| eprintln!("CPU {cpu:?}: {error}")));
+                sender
+            });
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+}
+
+/// A list such as `2-3,7`.
+fn parse(list: &str) -> Result<BTreeSet<usize>, Box<dyn Error>> {
+    let mut cpus = BTreeSet::new();
+    for range in list.split_terminator(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cpus.extend(first.parse::<usize>()?..=last.parse()?);
+    }
+    Ok(cpus)
+}
+
+fn work(cpu: Option<usize>, stop: &Receiver<()>) -> nix::Result<()> {
+    if let Some(cpu) = cpu {
+        let mut only = CpuSet::new();
+        only.set(cpu)?;
+        sched_setaffinity(Pid::from_raw(0), &only)?;
+    }
+    println!("working on CPU {cpu:?}");
+    // A real worker would poll its queues here, and hand them to the others before it returns.
+    while stop.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {}
+    println!("leaving CPU {cpu:?}");
+    Ok(())
+}
