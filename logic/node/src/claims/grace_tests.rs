@@ -79,12 +79,13 @@ fn a_shrink_to_a_fraction_is_told_as_no_cpus() {
 #[test]
 fn a_new_agent_keeps_the_recorded_deadline_and_cpus_but_believes_no_later_one() {
     for (forged, left) in [(0, 2), (3600, 5)] {
-        let mut node = shrinking(db("2", "1"));
-        let (future, app) = (told(&node), container("db", "app"));
-        let mut record = node.files[&app].record.clone().unwrap();
+        let killed = shrinking(db("2", "1"));
+        let (future, app) = (told(&killed), container("db", "app"));
+        let mut node = Fixture { files: killed.files, ..Fixture::stopped() };
+        let record = node.files.get_mut(&app).unwrap().record.as_mut().unwrap();
         record.shrink.as_mut().unwrap().deadline += jiff::SignedDuration::from_secs(forged);
-        node.set(&app, numapod_cgroupv2::Setting::Record(Some(record)));
-        node.claims = None;
+        node.observe(Event::Pod(Box::new(db("2", "1"))));
+        node.start();
         assert_eq!(after(&mut node, 3), (2, 4));
         assert_eq!(after(&mut node, left - 1), (2, 4));
         assert_eq!(after(&mut node, 1), (2, 2));
