@@ -3,8 +3,9 @@
 //! The two differ: hwloc gives a memory-only node the CPUs near it, counts hugepages as memory, and may
 //! know of threads in no core.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
+use crate::kinds::{self, CpuKind};
 use crate::machine::{MAX_NODES, default_distance};
 use crate::{Core, CpuSet, MemoryKind, NodeId, NumaNode, Parts};
 
@@ -33,20 +34,6 @@ pub(crate) struct ListedNode {
     pub pages: Vec<(u64, u64)>,
 }
 
-pub(crate) struct CpuKind {
-    cpus: CpuSet,
-    speed: Speed,
-}
-
-/// What hwloc ranks kinds of core by, the most telling first. Greater is faster.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Speed {
-    efficiency: Option<i64>,
-    is_performance_core: bool,
-    base_mhz: Option<u32>,
-    max_mhz: Option<u32>,
-}
-
 /// A matrix over some of the nodes, row by row.
 #[derive(Default)]
 pub(crate) struct Latencies {
@@ -62,11 +49,8 @@ impl Inventory {
     }
 
     fn cores(&self) -> Vec<Core> {
-        let speeds: BTreeSet<Speed> = self.kinds.iter().map(|kind| kind.speed).collect();
-        let ranks: BTreeMap<Speed, u32> = speeds.into_iter().rev().zip(0..).collect();
-        let rank_of_cpu: BTreeMap<_, _> =
-            self.kinds.iter().flat_map(|kind| kind.cpus.iter().map(|cpu| (cpu, ranks[&kind.speed]))).collect();
-        let slowest = ranks.values().copied().max().unwrap_or(0);
+        let rank_of_cpu = kinds::rank(&self.kinds, &self.online);
+        let slowest = rank_of_cpu.values().copied().max().unwrap_or(0);
 
         let in_no_core = &self.online - &self.cores.iter().collect();
         let listed = self.cores.iter().map(|cpus| cpus & &self.online);
@@ -112,22 +96,6 @@ impl ListedNode {
         };
         let memory_bytes = hugepages.values().fold(self.total_bytes, |left, bytes| left.saturating_sub(*bytes));
         NumaNode { id: self.id, cpus: self.near_cpus.clone(), memory_bytes, hugepages, memory_kind }
-    }
-}
-
-impl CpuKind {
-    pub(crate) fn new(cpus: CpuSet, efficiency: Option<i64>) -> Self {
-        Self { cpus, speed: Speed { efficiency, ..Speed::default() } }
-    }
-
-    /// Takes in one of the kind's `info` elements.
-    pub(crate) fn note(&mut self, name: &str, value: &str) {
-        match name {
-            "CoreType" => self.speed.is_performance_core = value == "IntelCore",
-            "FrequencyBaseMHz" => self.speed.base_mhz = value.parse().ok(),
-            "FrequencyMaxMHz" => self.speed.max_mhz = value.parse().ok(),
-            _ => {}
-        }
     }
 }
 

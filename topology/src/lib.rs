@@ -5,6 +5,7 @@
 
 mod description;
 mod inventory;
+mod kinds;
 mod list;
 mod machine;
 mod set;

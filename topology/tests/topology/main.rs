@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used, reason = "a test's helpers fail by panicking")]
 
 mod bad_input;
+mod kinds;
 mod machine;
 mod recorded_machines;
 mod sets;
