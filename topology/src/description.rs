@@ -30,6 +30,7 @@ impl Description {
     pub fn synthetic(description: &str) -> Result<Self, Error> {
         let description = description.split_whitespace().collect::<Vec<_>>().join(" ");
         synthetic::check(&description).map_err(Error::Synthetic)?;
+        let description = synthetic::with_sizes_in_bytes(&description).map_err(Error::Synthetic)?;
         let builder = Topology::builder()
             .from_synthetic(&description)
             .map_err(|_| Error::Synthetic("hwloc does not know its types, their order or their attributes".into()))?;
@@ -52,7 +53,7 @@ impl Machine {
         Ok(Description::synthetic(description)?.machine)
     }
 
-    /// Reads the XML of hwloc 2, as `lstopo` and [`Description`] write it.
+    /// Reads the XML of hwloc 2 or 3, as `lstopo` and [`Description`] write it.
     pub fn from_xml(xml: &str) -> Result<Self, Error> {
         Self::new(xml::read(xml)?.into_parts())
     }

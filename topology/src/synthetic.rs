@@ -6,7 +6,7 @@
 use crate::{CpuId, CpuSet, ID_LIMIT, machine::MAX_NODES};
 
 const MAX_LEVELS: usize = 16;
-const MAX_CPUS: u32 = 4096;
+const MAX_CPUS: usize = 4096;
 /// hwloc's time grows with the square of an object's children.
 const MAX_CHILDREN: u32 = 512;
 
@@ -30,11 +30,46 @@ pub(crate) fn check(description: &str) -> Result<(), String> {
             indexes.map_or(Ok(()), |indexes| check_indexes(indexes, width, types))?;
             levels.push(kind);
         }
-        if levels.len() > MAX_LEVELS || width > MAX_CPUS || attached_nodes > MAX_NODES {
-            return Err(format!("it is past the limit of {MAX_LEVELS} levels, {MAX_CPUS} CPUs or {MAX_NODES} nodes"));
+        for (count, limit, what) in [
+            (levels.len(), MAX_LEVELS, "levels"),
+            (width as usize, MAX_CPUS, "CPUs"),
+            (attached_nodes, MAX_NODES, "NUMA nodes"),
+        ] {
+            if count > limit {
+                let at_least = if rest.is_empty() { "" } else { "at least " };
+                return Err(format!("it has {at_least}{count} {what}, which is past the limit of {limit}"));
+            }
         }
     }
     if levels.is_empty() { Err("it has no levels".into()) } else { Ok(()) }
+}
+
+/// hwloc knows `16GiB` but not Kubernetes' `16Gi`, nor fractions, and lets a large size wrap around.
+pub(crate) fn with_sizes_in_bytes(description: &str) -> Result<String, String> {
+    const SEPARATORS: [char; 3] = [' ', '(', ')'];
+    let rewrite = |piece: &str| {
+        let attribute = piece.trim_end_matches(SEPARATORS);
+        match attribute.split_once('=') {
+            Some((name @ ("memory" | "size" | "memorysidecachesize"), size)) if !size.starts_with("0x") => {
+                let bytes = bytes(size).ok_or_else(|| format!("{attribute:?} needs a size such as 16Gi or 512MiB"))?;
+                Ok(format!("{name}={bytes}{}", &piece[attribute.len()..]))
+            }
+            _ => Ok(piece.to_owned()),
+        }
+    };
+    description.split_inclusive(SEPARATORS).map(rewrite).collect()
+}
+
+fn bytes(size: &str) -> Option<u64> {
+    let (number, unit) = size.split_at(size.find(char::is_alphabetic).unwrap_or(size.len()));
+    let unit = unit.to_ascii_lowercase();
+    let unit = unit.strip_suffix('b').unwrap_or(&unit);
+    let (prefix, base) = unit.strip_suffix('i').map_or((unit, 1000u128), |prefix| (prefix, 1024));
+    let (power, _) = (0..).zip(["", "k", "m", "g", "t", "p"]).find(|(_, known)| *known == prefix)?;
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let digits: u128 = [whole, fraction].concat().parse().ok()?;
+    let scale = 10u128.checked_pow(fraction.len().try_into().ok()?)?;
+    (digits.checked_mul(base.pow(power))? / scale).try_into().ok()
 }
 
 /// Splits off `type:count`, `type:count(attributes)`, `(attributes)` or `[attached memory]`.

@@ -8,11 +8,17 @@ use std::str::FromStr;
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use crate::inventory::{CpuKind, Inventory, Latencies, ListedNode};
+use crate::inventory::{Inventory, Latencies, ListedNode};
+use crate::kinds::CpuKind;
 use crate::{CpuId, CpuSet, Error, ID_LIMIT, NodeId};
 
 /// The name of the `info` element that lists isolated CPUs.
 pub(crate) const ISOLATED_INFO: &str = "NumapodIsolatedCPUs";
+
+const NOT_HWLOC: &str = "this is not hwloc XML; unpack it if it is compressed, or make one on the machine with \
+    `numapod topology --export node.xml` or `lstopo --disallowed node.xml`";
+const HWLOC_1: &str =
+    "this is the format of hwloc 1; convert it with hwloc 2: `lstopo --disallowed -i old.xml new.xml`";
 
 /// The bit of a distance matrix's `kind` that marks latencies.
 const MEANS_LATENCY: u64 = 1 << 2;
@@ -47,7 +53,7 @@ pub(crate) fn read(xml: &str) -> Result<Inventory, Error> {
                 }
                 _ => Ok(()),
             },
-            Ok(Event::Eof) if open.is_empty() => Err("this is not hwloc XML: there is no <topology>".into()),
+            Ok(Event::Eof) | Err(_) if open.is_empty() => return Err(Error::Xml { line: 1, cause: NOT_HWLOC.into() }),
             Ok(Event::Eof) => Err("the file ends before </topology>".into()),
             Ok(_) => Ok(()),
             Err(cause) => Err(cause.to_string()),
@@ -63,10 +69,16 @@ fn line_at(text: &str, offset: u64) -> usize {
 fn enter(inventory: &mut Inventory, element: &Element, parent: Option<Scope>) -> Result<Scope, String> {
     let name = element.0.name();
     let Some(parent) = parent else {
-        return match (name.as_ref(), element.optional::<String>("version")?) {
-            ("topology", Some(version)) if version.starts_with("2.") => Ok(Scope::Other),
-            ("topology", _) => Err("this is not the format of hwloc 2; export the machine again".into()),
-            _ => Err("this is not hwloc XML: it does not start with <topology>".into()),
+        if name.as_ref() != "topology" {
+            return Err(NOT_HWLOC.into());
+        }
+        return match element.optional::<String>("version")? {
+            None => Err(HWLOC_1.into()),
+            Some(version) if version.starts_with("2.") || version.starts_with("3.") => Ok(Scope::Other),
+            Some(version) => Err(format!(
+                "the format {} is not that of hwloc 2 or 3; use `numapod topology --export node.xml` on the machine",
+                excerpt(&version)
+            )),
         };
     };
     match (name.as_ref(), parent) {

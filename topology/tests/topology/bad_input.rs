@@ -23,7 +23,8 @@ fn damaged_xml_is_refused_with_the_line_and_the_cause() {
     for (intact, damaged, message) in [
         (XML, "", "line 1: this is not hwloc XML"),
         ("<topology ", "<html ", "line 2: this is not hwloc XML"),
-        (r#" version="2.0""#, "", "line 2: this is not the format of hwloc 2"),
+        (r#" version="2.0""#, "", "line 2: this is the format of hwloc 1; convert it with hwloc 2: `lstopo "),
+        (r#""2.0""#, r#""4.0""#, r#"line 2: the format "4.0" is not that of hwloc 2 or 3"#),
         (r#""Core" cpuset="0x3""#, r#""Core" cpuset="0xg""#, r#"line 5: "0xg" is not a valid cpuset"#),
         (r#"os_index="1""#, r#"os_index="0""#, "line 7: CPU 0 is listed twice"),
         (r#"os_index="1""#, r#"os_index="4000000000""#, "line 7: CPU 4000000000 is listed twice, or is past"),
@@ -39,12 +40,38 @@ fn damaged_xml_is_refused_with_the_line_and_the_cause() {
 }
 
 #[test]
+fn other_files_are_told_how_to_make_hwloc_xml() {
+    let gzip = |body: &[u8]| String::from_utf8_lossy(&[b"\x1f\x8b\x08\0", body].concat()).into_owned();
+    let lscpu = "Architecture: x86_64\nVulnerability Spectre v2: Mitigation; IBRS & IBPB\nNUMA node0 CPU(s): 0-7\n";
+    for text in [&gzip(b"<\xff\x03"), &gzip(b"<\xed x=\x01>"), &gzip(b"</\x9a>"), lscpu, r#"{"lscpu": []}"#] {
+        let error = Machine::from_xml(text).unwrap_err().to_string();
+        assert!(error.contains("not hwloc XML") && error.contains("numapod topology --export"), "{error}");
+    }
+}
+
+#[test]
+fn the_xml_of_hwloc_3_is_read() {
+    // It has no page types, and keeps some `info` outside the root object.
+    let newer = XML
+        .replace(r#""2.0""#, r#""3.0""#)
+        .replace(r#"<page_type size="4096" count="1"/>"#, "")
+        .replace("</topology>", r#"<info name="PageSizes" value="4096,2097152"/></topology>"#);
+    assert_eq!(Machine::from_xml(&newer).unwrap(), Machine::from_xml(XML).unwrap());
+}
+
+#[test]
 fn absurd_synthetic_machines_are_refused() {
     for (description, message) in [
         ("", "it has no levels"),
         ("pack:2 core:0 pu:1", r#""core:0" needs a count from 1 to 512"#),
         ("pu:99999999999", "needs a count"),
-        ("pack:500 core:500 pu:500", "past the limit"),
+        ("pack:500 core:500 pu:500", "at least 250000 CPUs, which is past the limit of 4096"),
+        ("pack:2 core:257 pu:8", "it has 4112 CPUs, which is past the limit of 4096"),
+        ("pack:4 core:257 [numa] pu:1", "at least 1028 NUMA nodes, which is past the limit of 1024"),
+        (&"group:1 ".repeat(17), "it has 17 levels, which is past the limit of 16"),
+        ("pack:1 [numa(memory=16Gigs)] pu:1", r#""memory=16Gigs" needs a size"#),
+        ("pack:1 [numa(memory=-1)] pu:1", "needs a size"),
+        ("pack:1 [numa(memory=16777217TiB)] pu:1", "needs a size"),
         ("pack:2 [numa pu:2", "a ']' is missing"),
         ("pu:2(indexes=1,4000000000)", r#"the index "4000000000""#),
         ("pu:2(indexes=1,1)", r#"the index "1""#),

@@ -26,6 +26,24 @@ fn a_synthetic_machine_has_its_nodes_caches_and_siblings() {
 }
 
 #[test]
+fn sizes_are_spelled_as_in_kubernetes_or_in_hwloc() {
+    for (size, bytes) in [
+        ("16Gi", 16 << 30),
+        ("16GiB", 16 << 30),
+        ("16gib", 16 << 30),
+        ("1.5Ti", 3 << 39),
+        ("512Mi", 512 << 20),
+        ("16G", 16_000_000_000),
+        ("16GB", 16_000_000_000),
+        ("8192", 8192),
+        ("0x2000", 8192),
+    ] {
+        let machine = Machine::synthetic(&format!("pack:1 [numa(memory={size})] l3:1(size=32Mi) pu:1")).unwrap();
+        assert_eq!(machine.nodes()[0].memory_bytes, bytes, "{size}");
+    }
+}
+
+#[test]
 fn a_thread_in_no_core_is_a_core_of_its_own() {
     assert_eq!(Machine::synthetic("pack:2 pu:3").unwrap().cores().len(), 6);
 }
