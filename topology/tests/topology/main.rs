@@ -2,6 +2,8 @@
 
 mod bad_input;
 mod kinds;
+#[cfg(static_hwloc)]
+mod linking;
 mod machine;
 mod recorded_machines;
 mod sets;
