@@ -58,7 +58,7 @@ pub(crate) struct Args {
     config: Option<PathBuf>,
     #[command(flatten)]
     output: Output,
-    /// YAML or JSON files; - is standard input. A pod named again is resized, and one with a deletionTimestamp leaves
+    /// YAML or JSON files, or folders of them; - is standard input. A pod named again is resized, and one with a deletionTimestamp leaves
     #[arg(value_name = "MANIFEST", required = true)]
     manifests: Vec<PathBuf>,
 }
@@ -108,7 +108,7 @@ fn reserved_cpus(args: &Args, config: &Config, machine: &Machine) -> Result<CpuS
 }
 
 fn read_script(args: &Args, config: &Config, namespace: &str) -> Result<Script> {
-    let inputs: Vec<_> = args.manifests.iter().map(|path| input::read(path)).collect::<Result<_>>()?;
+    let inputs = input::read_manifests(&args.manifests)?;
     let script = Script::read(&inputs, &config.rules(), args.namespace.as_deref().unwrap_or(namespace))?;
     script.warnings.iter().for_each(output::note);
     if script.steps.is_empty() {

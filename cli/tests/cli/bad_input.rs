@@ -73,12 +73,40 @@ fn a_fault_in_a_list_names_the_file_and_the_item() {
 }
 
 #[test]
+fn a_fault_after_json_objects_names_its_line_in_the_file() {
+    let (good, bad) = (guaranteed("a", "1"), guaranteed("b", "1x"));
+    for (manifest, place) in [
+        (format!("{good}\n{good}\n{bad}\n{good}\n"), "line 3: spec.containers[0]"),
+        (format!("{good}\n{good}\n---\n{good}\n---\n{bad}\n"), "line 6: spec.containers[0]"),
+        (format!("{good}\n{good}\n{{\"kind\": \"Pod"), "line 3, column"),
+    ] {
+        let message = plan_refusal(manifest);
+        assert!(message.contains(place), "{message}");
+    }
+}
+
+#[test]
+fn empty_input_and_an_empty_configuration_are_refused() {
+    let manifest = file(DEPLOYMENT);
+    for empty in ["", "\u{feff}\r\n", "---\n# Source: empty.yaml\n---\n"] {
+        assert_eq!(plan_refusal(empty), "numapod: standard input: is empty, or has only comments\n");
+        assert_eq!(
+            refusal(&["plan", "--synthetic", DUAL, "--config", "-", path(&manifest)], empty),
+            "numapod: standard input: the configuration is empty; write {} for the defaults\n"
+        );
+    }
+}
+
+#[test]
 fn input_past_a_limit_is_refused_with_the_limit() {
     let alias_bomb: String = (1..30).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}, *a{0}, *a{0}]\n", n - 1)).collect();
     for (manifest, limit) in [
         (" ".repeat((32 << 20) + 1), "limit of 32 MiB"),
         (format!("kind: {}", "[".repeat(150) + &"]".repeat(150)), "limit of 100 levels"),
         ("- ".repeat(100_000), "limit of 100 levels"),
+        (r#"{"a":"#.repeat(110) + "1" + &"}".repeat(110), "limit of 100 levels"),
+        (annotated(guaranteed("a", "1"), "note", &"x".repeat(3 << 20)).to_string(), "limit of 3 MiB"),
+        (format!(r#"{{"kind": "Pod", "spec": {{"volumes": [{}{{}}]}}}}"#, "{},".repeat(500_000)), "limit of 500000"),
         (format!("a0: &a0 x\n{alias_bomb}"), "aliases expand past the limit"),
         (DEPLOYMENT.replace("replicas: 2", "replicas: 10000").repeat(11), "limit of 100000 containers"),
     ] {

@@ -51,10 +51,10 @@ fn without_a_condition_the_spec_is_judged_by_the_given_configuration() {
         format!("{} {}", answer["pod"]["state"].as_str().unwrap(), answer["pod"]["reason"])
     };
     let eligible = cluster_with_db(container("proxy", "500m"), json!([]));
-    assert!(state_and_reason(&eligible, "").starts_with("eligible"));
+    assert!(state_and_reason(&eligible, "{}").starts_with("eligible"));
     assert!(state_and_reason(&eligible, "namespaces: {exclude: [default]}").starts_with("shared \"namespace"));
 
-    let near_miss = state_and_reason(&cluster_with_db(container("proxy", "-"), json!([])), "");
+    let near_miss = state_and_reason(&cluster_with_db(container("proxy", "-"), json!([])), "{}");
     assert!(near_miss.starts_with("shared") && near_miss.contains("numapod.io/primary"), "{near_miss}");
 }
 

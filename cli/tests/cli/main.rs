@@ -5,6 +5,8 @@
 mod agent;
 mod bad_input;
 mod capacity;
+mod config_files;
+mod custom_kinds;
 mod doctor;
 mod examples;
 mod explain;

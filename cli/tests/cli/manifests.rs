@@ -105,6 +105,90 @@ fn an_unknown_annotation_is_a_warning() {
 
 #[test]
 fn input_without_pods_says_so() {
-    let run = numapod(&["plan", "--synthetic", DUAL, "-"], "# nothing\n");
+    let run = numapod(&["plan", "--synthetic", DUAL, "-"], "{apiVersion: v1, kind: List, items: []}");
     assert_eq!((run.code, run.stderr.as_str()), (0, "numapod: the manifests make no pods\n"));
+}
+
+#[test]
+fn an_empty_file_among_others_is_named() {
+    let run = numapod(&["plan", "--synthetic", DUAL, path(&file(CLEAN)), "-"], "");
+    assert_eq!((run.code, run.stderr.as_str()), (0, "numapod: standard input: is empty, or has only comments\n"));
+}
+
+#[test]
+fn json_may_have_comments_and_characters_that_yaml_forbids() {
+    let mut pod = guaranteed("db", "2");
+    assert_same_as_clean(format!("# exported\n{pod:#}\n# end\n"));
+    assert_same_as_clean(format!("{pod:#}\n# end\n"));
+    pod["metadata"]["annotations"]["k".repeat(2000)] = json!("\u{7f}\u{90}");
+    assert_same_as_clean(pod.to_string());
+}
+
+#[test]
+fn objects_may_follow_one_another_as_jq_and_cat_leave_them() {
+    let [a, b] = ["a", "b"].map(|name| guaranteed(name, "1"));
+    let expected = Plan::of(DUAL, &[a.clone(), b.clone(), guaranteed("db", "2")]);
+    assert_eq!(expected.names(), ["a", "b", "db"]);
+    let db = guaranteed("db", "2");
+    for joined in [
+        format!("{a}\r\n{b}\r\n\r\n{db}\r\n"),
+        format!("{a:#}{b:#}{db:#}"),
+        format!("{a:#}\n---\n{b}\n---\n{CLEAN}"),
+        format!("\u{feff}{a}\n\u{feff}{b}\n---\n\u{feff}{CLEAN}"),
+    ] {
+        assert_eq!(Plan::of_text(DUAL, &joined), expected, "{joined}");
+    }
+}
+
+#[test]
+fn a_whole_number_may_have_a_point_or_an_exponent() {
+    for (spelling, count) in [("2.0", 2), ("2e0", 2), ("1E1", 10)] {
+        let template = json!({"spec": guaranteed("db", "1")["spec"]});
+        let json = format!(
+            r#"{{"kind": "Deployment", "metadata": {{"name": "db"}}, "spec": {{"replicas": {spelling}, "template": {template}}}}}"#
+        );
+        for manifest in [format!("---\n{json}"), json] {
+            assert_eq!(Plan::of_text(DUAL, manifest).names().len(), count, "{spelling}");
+        }
+    }
+}
+
+#[test]
+fn a_later_key_wins_as_it_does_for_kubectl() {
+    assert_same_as_clean(CLEAN.replace("cpu: 2", "cpu: 4\n        <<: {cpu: 2}"));
+    assert_same_as_clean(CLEAN.replace("cpu: 2", "<<: {cpu: 4}\n        cpu: 2"));
+    assert_same_as_clean(CLEAN.replace("cpu: 2", "<<: [{cpu: 2}, {}, {cpu: 4}]"));
+    assert_same_as_clean(CLEAN.replace("kind: Pod", "kind: Pod\nkind: Pod"));
+    assert_same_as_clean(CLEAN.replace("kind: Pod", "kind: Pod\nmetadata: {name: other}"));
+}
+
+#[test]
+fn blank_items_and_hashes_that_look_like_numbers_are_taken() {
+    assert_same_as_clean(format!("{CLEAN}    image: 1234e5678\n    args:\n    - run\n    -\n"));
+}
+
+#[test]
+fn anything_with_items_is_a_list() {
+    assert_same_as_clean(json!({"apiVersion": "v1", "kind": "list", "items": [guaranteed("db", "2")]}).to_string());
+}
+
+#[test]
+fn a_folder_gives_its_manifests_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let args = ["--synthetic", DUAL, folder.path().to_str().unwrap()];
+    let write = |name: &str, text: String| std::fs::write(folder.path().join(name), text).unwrap();
+    write("README.md", "Not a manifest".into());
+    let run = numapod(&[&["plan"], &args[..]].concat(), "");
+    assert!(run.code == 2 && run.stderr.contains("has no .yaml, .yml or .json file"), "{run:?}");
+
+    for (name, ending) in [("c", "yml"), ("a", "json"), ("b", "yaml")] {
+        write(&format!("{name}.{ending}"), guaranteed(name, "1").to_string());
+    }
+    assert_eq!(Plan::with_args(&args, CLEAN).names(), ["db", "a", "b", "c"]);
+}
+
+#[test]
+fn an_object_that_makes_no_pods_is_not_decoded_whatever_its_size() {
+    let data = json!({"apiVersion": "v1", "kind": "ConfigMap", "data": vec![json!({"a": "b".repeat(1000)}); 4000]});
+    assert_same_as_clean(format!("{data}\n---\n{CLEAN}"));
 }

@@ -1,54 +1,43 @@
-//! One YAML document of a manifest.
-//!
-//! The last of two equal keys wins, as with kubectl. At the top of a document that would lose a whole object
-//! in silence, when files were joined without `---`, so there it is noted.
+//! Splits a manifest into documents by kubectl's rule: JSON objects one after another, as `jq` prints them, and then YAML.
 
-use std::fmt;
+use std::ops::Range;
 
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
-use serde_saphyr::DuplicateKeyPolicy;
+use anyhow::Result;
+use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, Spanned};
 
-/// As kubectl does. Helm charts often write a label twice.
-pub(crate) const DUPLICATE_KEYS: DuplicateKeyPolicy = DuplicateKeyPolicy::LastWins;
+use crate::input::Input;
+use crate::transcode::Transcoded;
 
-#[derive(Default)]
 pub(crate) struct Document {
-    pub value: Value,
-    pub repeated_key: Option<String>,
+    pub content: Transcoded,
+    pub origin: Origin,
 }
 
-impl<'de> Deserialize<'de> for Document {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self::default())
-    }
+/// Where to find a document again.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    /// The part of the file that was parsed.
+    pub bytes: Range<usize>,
+    /// The line within that part, from 1.
+    pub line: u64,
 }
 
-impl<'de> Visitor<'de> for Document {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a Kubernetes object")
+/// The documents that are not empty.
+pub(crate) fn read(input: &Input) -> Result<Vec<Document>> {
+    let mut documents = Vec::new();
+    let mut start = 0;
+    while input.text[start..].trim_ascii_start().starts_with('{') {
+        let mut objects = serde_json::Deserializer::from_str(&input.text[start..]).into_iter();
+        // YAML's maps may start with a brace too, and its parser explains a fault in either.
+        let Some(Ok(content)) = objects.next() else { break };
+        let end = start + objects.byte_offset();
+        documents.push(Document { content, origin: Origin { bytes: start..end, line: 1 } });
+        start = end;
     }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
-        let mut fields = Map::new();
-        while let Some((key, value)) = entries.next_entry::<String, Value>()? {
-            if fields.insert(key.clone(), value).is_some() {
-                self.repeated_key.get_or_insert(key);
-            }
-        }
-        Ok(Self { value: fields.into(), ..self })
-    }
-
-    // Lists and text are refused later, where the line is known.
-
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
-        Ok(Self { value: Value::deserialize(SeqAccessDeserializer::new(items))?, ..self })
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
-        Ok(Self { value: text.into(), ..self })
-    }
+    let rest = input.yaml::<Spanned<Transcoded>>(start, DuplicateKeyPolicy::PassThrough, MergeKeyPolicy::AsOrdinary)?;
+    documents.extend(rest.into_iter().map(|document| Document {
+        content: document.value,
+        origin: Origin { bytes: start..input.text.len(), line: document.referenced.line() },
+    }));
+    Ok(documents)
 }

@@ -3,13 +3,11 @@
 use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde_saphyr::budget::BudgetBreach;
-use serde_saphyr::{DuplicateKeyPolicy, UserMessageFormatter};
+use serde_saphyr::{DuplicateKeyPolicy, MergeKeyPolicy, NonFiniteFloatPolicy, UserMessageFormatter};
 
 pub const MAX_FILE_MIB: usize = 32;
 pub const MAX_FILE_BYTES: usize = MAX_FILE_MIB << 20;
-const MAX_NESTING: usize = 100;
-/// Keys, values, lists and maps, with aliases expanded. Real manifests spend over 10 bytes on each.
-const MAX_VALUES: usize = 4_000_000;
+pub(crate) const MAX_NESTING: usize = 100;
 const MAX_ALIASED_VALUES: usize = 250_000;
 
 /// A file's name, as messages give it, and its text.
@@ -19,15 +17,29 @@ pub struct Input {
 }
 
 impl Input {
-    /// The YAML or JSON documents that are not empty. Plain values get the types that kubectl gives them.
-    pub fn documents<T: DeserializeOwned>(&self, duplicate_keys: DuplicateKeyPolicy) -> Result<Vec<T>> {
+    /// The YAML or JSON documents that are not empty. A key that comes twice is an error.
+    pub fn documents<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        self.yaml(0, DuplicateKeyPolicy::Error, MergeKeyPolicy::Merge)
+    }
+
+    pub(crate) fn lines_before(&self, byte: usize) -> u64 {
+        self.text[..byte].matches('\n').count() as u64
+    }
+
+    /// The documents from the byte `start` on. Plain values get the types that kubectl gives them.
+    pub(crate) fn yaml<T: DeserializeOwned>(
+        &self,
+        start: usize,
+        duplicate_keys: DuplicateKeyPolicy,
+        merge_keys: MergeKeyPolicy,
+    ) -> Result<Vec<T>> {
         let options = serde_saphyr::options! {
             budget: serde_saphyr::budget! {
                 max_depth: MAX_NESTING,
-                max_nodes: MAX_VALUES,
                 max_total_scalar_bytes: 2 * MAX_FILE_BYTES,
                 max_recorded_anchor_events: MAX_ALIASED_VALUES,
                 // The limits above and the file's size bound all of these.
+                max_nodes: usize::MAX,
                 max_events: usize::MAX,
                 max_documents: usize::MAX,
                 max_aliases: usize::MAX,
@@ -37,14 +49,18 @@ impl Input {
             },
             alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIASED_VALUES },
             duplicate_keys: duplicate_keys,
+            merge_keys: merge_keys,
+            // A commit's hash such as 1234e5678 is text.
+            non_finite_float_policy: NonFiniteFloatPolicy::AsString,
             legacy_octal_numbers: true,
             emit_comments: false,
             with_snippet: false,
         };
-        serde_saphyr::from_multiple_with_options(&self.text, options).map_err(|error| self.describe(&error))
+        serde_saphyr::from_multiple_with_options(&self.text[start..], options)
+            .map_err(|error| self.describe(&error, self.lines_before(start)))
     }
 
-    fn describe(&self, error: &serde_saphyr::Error) -> anyhow::Error {
+    fn describe(&self, error: &serde_saphyr::Error, lines_before: u64) -> anyhow::Error {
         use serde_saphyr::{Error, MessageFormatter};
         let mut innermost = error;
         while let Error::AliasError { error, .. } = innermost {
@@ -54,9 +70,6 @@ impl Input {
             Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
                 format!("nested deeper than the limit of {MAX_NESTING} levels")
             }
-            Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
-                format!("more than the limit of {MAX_VALUES} values")
-            }
             Error::Budget { .. } | Error::AliasReplayLimitExceeded { .. } => {
                 format!("aliases expand past the limit of {MAX_ALIASED_VALUES} values or {} MiB", 2 * MAX_FILE_MIB)
             }
@@ -64,10 +77,10 @@ impl Input {
         };
         match error.location() {
             Some(place) => {
-                let is_template =
-                    (1..).zip(self.text.lines()).any(|(at, line)| at == place.line() && line.contains("{{"));
+                let number = lines_before + place.line();
+                let is_template = (1..).zip(self.text.lines()).any(|(at, line)| at == number && line.contains("{{"));
                 let hint = if is_template { "; if this is a template, render it first" } else { "" };
-                anyhow!("{}: line {}, column {}: {cause}{hint}", self.name, place.line(), place.column())
+                anyhow!("{}: line {number}, column {}: {cause}{hint}", self.name, place.column())
             }
             None => anyhow!("{}: {cause}", self.name),
         }

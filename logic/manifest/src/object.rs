@@ -1,20 +1,19 @@
 //! Manifests to Kubernetes objects: documents and lists are unwrapped, and kinds that make no pods are skipped.
-//!
-//! An object remembers where it came from, so that a fault found later still names its file, line and field.
 
-use std::fmt;
+use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
 
-use anyhow::{Result, anyhow};
-use k8s_openapi::api::core::v1::{Pod, PodTemplateSpec};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
-use serde_json::Value;
-
-use crate::document::{DUPLICATE_KEYS, Document};
+use crate::document::{self, Document};
 use crate::input::Input;
-use crate::locate::line_of;
+use crate::json::Json;
+use crate::place::{Fault, Place};
+use crate::unplanned::{self, Unplanned};
+use crate::workload::{self, Replicas};
 
-const MAX_REPLICAS: u32 = 10_000;
+/// The API server's limit.
+const MAX_KIND_BYTES: usize = 63;
+/// Over all objects that make pods. A container or a volume takes kilobytes once decoded, however short its text.
+const MAX_LIST_ENTRIES: usize = 500_000;
 
 /// The kinds that make pods, with their API groups. Operators reuse these names in groups of their own.
 const KINDS: [(&str, &str); 8] = [
@@ -30,149 +29,126 @@ const KINDS: [(&str, &str); 8] = [
 
 /// A Pod, or a workload's template with the workload's name and namespace.
 pub(crate) struct Object<'a> {
-    pub kind: &'static str,
+    pub kind: String,
+    /// Its kind is not one of Kubernetes' own, so its rules are not known.
+    pub is_custom: bool,
     pub pod: Pod,
     /// `None` for a Pod.
     pub replicas: Option<u32>,
+    /// What had to be assumed about a custom kind.
+    pub assumption: Option<&'static str>,
     pub place: Place<'a>,
     /// Where the pod's `spec` is found.
     pub pod_place: Place<'a>,
 }
 
-/// A value in a file.
-#[derive(Clone)]
-pub(crate) struct Place<'a> {
-    input: &'a Input,
-    document: usize,
-    /// Such as `items[2].spec`; empty for the document itself.
-    path: String,
+/// What some files hold, in order.
+#[derive(Default)]
+pub(crate) struct Contents<'a> {
+    pub objects: Vec<Object<'a>>,
+    pub unplanned: Vec<Unplanned>,
+    pub empty_files: Vec<&'a str>,
+    list_entries: usize,
 }
 
-impl Place<'_> {
-    pub(crate) fn join(&self, field: &str) -> Self {
-        let dot = if self.path.is_empty() || field.starts_with('[') { "" } else { "." };
-        Self { path: format!("{}{dot}{field}", self.path), ..*self }
-    }
-
-    pub(crate) fn error(&self, cause: impl fmt::Display) -> anyhow::Error {
-        let line = line_of(self.input, self.document, &self.path).map(|line| format!("line {line}: "));
-        let colon = if self.path.is_empty() { "" } else { ": " };
-        anyhow!("{}: {}{}{colon}{cause}", self.input.name, line.unwrap_or_default(), self.path)
-    }
-
-    fn decode<'v, T: Deserialize<'v>>(&self, value: &'v Value) -> Result<T> {
-        serde_path_to_error::deserialize(value).map_err(|error| {
-            let cause = error.inner().to_string();
-            // YAML reads `off`, `true` and `1.0` as something other than text, and the API server refuses them too.
-            let wants_quotes = cause.ends_with("expected a string") && cause.contains('`');
-            self.join(&error.path().to_string()).error(cause + if wants_quotes { "; put it in quotes" } else { "" })
-        })
-    }
+/// The API server leaves these off the items of a list, such as a `PodList`, so a list passes on its own.
+#[derive(Default)]
+struct Type {
+    kind: Option<String>,
+    api_version: Option<String>,
 }
 
-/// The objects of one file that make pods, in order.
-pub(crate) fn read(input: &Input) -> Result<Vec<Object<'_>>> {
-    let mut objects = Vec::new();
-    for (document, Document { mut value, repeated_key }) in input.documents(DUPLICATE_KEYS)?.into_iter().enumerate() {
-        let place = Place { input, document, path: String::new() };
-        if let Some(key) = repeated_key {
-            return Err(place.join(&key).error("comes twice; put a line of --- between objects"));
+impl<'a> Contents<'a> {
+    pub(crate) fn read(inputs: &'a [Input]) -> Result<Self> {
+        let mut contents = Self::default();
+        for input in inputs {
+            let documents = document::read(input)?;
+            if documents.is_empty() {
+                contents.empty_files.push(&input.name);
+            }
+            for Document { content, origin } in documents {
+                contents.collect(content.json(), &Type::default(), Place::new(input, origin))?;
+            }
         }
-        drop_nulls(&mut value);
-        collect(value, None, place, &mut objects)?;
+        Ok(contents)
     }
-    Ok(objects)
+
+    fn collect(&mut self, json: Json<'_>, implied: &Type, place: Place<'a>) -> Result<(), Fault<'a>> {
+        // kubectl would keep the last of some files that were joined, and lose the others in silence.
+        if json.all("kind").count() > 1
+            && let Some(key) = ["apiVersion", "metadata"].into_iter().find(|key| json.all(key).count() > 1)
+        {
+            return Err(place.join(key).fault("comes twice; put a line of --- between objects"));
+        }
+        let Some(kind) = json.get("kind").and_then(Json::text).or_else(|| implied.kind.clone()) else {
+            return Err(place.fault("this is not a Kubernetes object: it has no kind"));
+        };
+        let api_version = json.get("apiVersion").and_then(Json::text);
+
+        // For kubectl, anything with items is a list.
+        if let Some(items) = json.get("items").filter(|items| items.is_list()) {
+            let item_kind = kind.strip_suffix("List").filter(|kind| !kind.is_empty());
+            let implied = Type { api_version: item_kind.and(api_version), kind: item_kind.map(str::to_owned) };
+            for (index, item) in items.items().enumerate() {
+                self.collect(item, &implied, place.join(&format!("items[{index}]")))?;
+            }
+            return Ok(());
+        }
+
+        if kind.len() > MAX_KIND_BYTES || !kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+            return Err(place.join("kind").fault(format!("{kind:?} is not the name of a kind")));
+        }
+        let api_version = api_version.as_deref().or(implied.api_version.as_deref());
+        let group = api_version.map(|version| version.rsplit_once('/').unwrap_or_default().0);
+        let file = &place.input.name;
+        let is_custom = !is_built_in(&kind, group, &place)?;
+        if !is_custom || json.get("spec.template.spec.containers").is_some_and(Json::is_list) {
+            self.list_entries += json.maps_in_lists();
+            if self.list_entries > MAX_LIST_ENTRIES {
+                let what = "containers, volumes, variables and other list entries";
+                return Err(place.fault(format!("the plan is past the limit of {MAX_LIST_ENTRIES} {what}")));
+            }
+            match Object::read(kind.clone(), is_custom, json, place) {
+                Ok(object) => self.objects.push(object),
+                Err(fault) if is_custom => self.unplanned.push(Unplanned::new(file, kind, json, fault)),
+                Err(fault) => return Err(fault),
+            }
+        } else if unplanned::asks_for_resources(json, group) {
+            self.unplanned.push(Unplanned::new(file, kind, json, "it has no pod template at spec.template"));
+        }
+        Ok(())
+    }
 }
 
-/// A template that leaves a value blank means that it is absent.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
-}
-
-/// The API server leaves `kind` off the items of a `PodList`, so a list passes on the one that it implies.
-fn collect<'a>(mut value: Value, implied: Option<&str>, place: Place<'a>, objects: &mut Vec<Object<'a>>) -> Result<()> {
-    let Some(kind) = value["kind"].as_str().or(implied).map(str::to_owned) else {
-        return Err(place.error("this is not a Kubernetes object: it has no kind"));
-    };
-    if !kind.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
-        return Err(place.join("kind").error(format!("{kind:?} is not the name of a kind")));
-    }
-    if let (Some(item_kind), Some(Value::Array(items))) = (kind.strip_suffix("List"), value.get_mut("items")) {
-        let implied = Some(item_kind).filter(|kind| !kind.is_empty());
-        for (index, item) in std::mem::take(items).into_iter().enumerate() {
-            collect(item, implied, place.join(&format!("items[{index}]")), objects)?;
-        }
-        return Ok(());
-    }
-
-    let group = value["apiVersion"].as_str().map(|version| version.rsplit_once('/').unwrap_or_default().0);
-    let Some(&(known, known_group)) = KINDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(&kind)) else {
-        return Ok(());
+/// Whether it is one of [`KINDS`]. A near miss is a fault.
+fn is_built_in<'a>(kind: &str, group: Option<&str>, place: &Place<'a>) -> Result<bool, Fault<'a>> {
+    let Some(&(known, known_group)) = KINDS.iter().find(|(known, _)| known.eq_ignore_ascii_case(kind)) else {
+        return Ok(false);
     };
     match group {
         // A custom resource: its group must have a dot.
-        Some(group) if group.contains('.') => return Ok(()),
+        Some(group) if group.contains('.') => Ok(false),
         Some(group) if group != known_group => {
             let version = format!("{known_group}/v1");
-            return Err(place.join("apiVersion").error(format!("a {known} has {}", version.trim_start_matches('/'))));
+            Err(place.join("apiVersion").fault(format!("a {known} has {}", version.trim_start_matches('/'))))
         }
-        _ if known != kind => return Err(place.join("kind").error(format!("{kind} is spelled {known}"))),
-        _ => {}
+        _ if known != kind => Err(place.join("kind").fault(format!("{kind} is spelled {known}"))),
+        _ => Ok(true),
     }
-    objects.push(if known == "Pod" {
-        Object { kind: known, pod: place.decode(&value)?, replicas: None, pod_place: place.clone(), place }
-    } else {
-        workload(known, &value, place)?
-    });
-    Ok(())
 }
 
-#[derive(Deserialize)]
-struct Workload {
-    #[serde(default)]
-    metadata: ObjectMeta,
-    #[serde(default)]
-    spec: WorkloadSpec,
-}
-
-/// The fields that say how many pods of what shape run at once, over all kinds of workload.
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct WorkloadSpec {
-    replicas: Option<u32>,
-    parallelism: Option<u32>,
-    completions: Option<u32>,
-    #[serde(default)]
-    suspend: bool,
-    template: Option<PodTemplateSpec>,
-    job_template: Option<Box<Workload>>,
-}
-
-fn workload<'a>(kind: &'static str, value: &Value, place: Place<'a>) -> Result<Object<'a>> {
-    let Workload { metadata, spec: mut outer } = place.decode(value)?;
-    let suspended = outer.suspend;
-    let (spec, spec_place) = match outer.job_template.take() {
-        Some(job) => (job.spec, place.join("spec.jobTemplate.spec")),
-        None => (outer, place.join("spec")),
-    };
-    let (field, replicas) = match kind {
-        "DaemonSet" => ("", 1),
-        "Job" | "CronJob" if suspended => ("", 0),
-        "Job" | "CronJob" => ("parallelism", spec.parallelism.unwrap_or(1).min(spec.completions.unwrap_or(u32::MAX))),
-        _ => ("replicas", spec.replicas.unwrap_or(1)),
-    };
-    if replicas > MAX_REPLICAS {
-        return Err(spec_place.join(field).error(format!("{replicas} is past the limit of {MAX_REPLICAS} replicas")));
+impl<'a> Object<'a> {
+    fn read(kind: String, is_custom: bool, json: Json<'_>, place: Place<'a>) -> Result<Self, Fault<'a>> {
+        if kind == "Pod" && !is_custom {
+            let (pod, pod_place) = (place.decode(json)?, place.clone());
+            return Ok(Self { kind, is_custom, pod, replicas: None, assumption: None, place, pod_place });
+        }
+        let Replicas { pod, count, is_default, pod_place } = workload::read(&kind, json, &place)?;
+        let assumption = match is_custom {
+            true if unplanned::pod_templates(json) > 1 => Some("only the pods of spec.template are planned"),
+            true if is_default => Some("it has no spec.replicas, so one pod is planned"),
+            _ => None,
+        };
+        Ok(Self { kind, is_custom, pod, replicas: Some(count), assumption, place, pod_place })
     }
-    let template = spec.template.unwrap_or_default();
-    let metadata = ObjectMeta { annotations: template.metadata.and_then(|template| template.annotations), ..metadata };
-    let pod = Pod { metadata, spec: template.spec, status: None };
-    Ok(Object { kind, pod, replicas: Some(replicas), pod_place: spec_place.join("template"), place })
 }

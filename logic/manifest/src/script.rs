@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::PodSpec;
 use numapod_podspec::{Error, Intent, PodFacts, Rules};
 
 use crate::input::Input;
-use crate::object::{self, Object};
+use crate::object::{Contents, Object};
+use crate::place::Fault;
+use crate::unplanned;
 
 /// Over all steps, so that a small file cannot ask for unbounded work.
 const MAX_CONTAINERS: usize = 100_000;
@@ -64,7 +66,7 @@ pub struct Script {
     pub steps: Vec<(PodName, Action)>,
     pub warnings: Vec<String>,
     /// For each workload name, the kind that had it first. Others add their kind to their pods' names.
-    first_kinds: HashMap<PodName, &'static str>,
+    first_kinds: HashMap<PodName, String>,
     /// How many pods each workload has now.
     replicas: HashMap<PodName, u32>,
     generated_names: usize,
@@ -74,11 +76,11 @@ pub struct Script {
 impl Script {
     /// Reads and checks every file. An error names the file, the line and the field. `namespace` is for objects that name none.
     pub fn read(inputs: &[Input], rules: &Rules, namespace: &str) -> Result<Self> {
-        let mut objects = Vec::new();
-        for input in inputs {
-            objects.extend(object::read(input)?);
-        }
-        for own in objects.iter_mut().map(|object| &mut object.pod.metadata.namespace) {
+        let Contents { mut objects, mut unplanned, empty_files, .. } = Contents::read(inputs)?;
+        let is_empty = |file: &str| format!("{file}: is empty, or has only comments");
+        ensure!(empty_files.len() < inputs.len(), is_empty(&empty_files.join(", ")));
+        let namespaces = objects.iter_mut().map(|object| &mut object.pod.metadata.namespace);
+        for own in namespaces.chain(unplanned.iter_mut().map(|object| &mut object.namespace)) {
             *own = own.take().filter(|own| !own.is_empty()).or_else(|| Some(namespace.into()));
         }
         // A dump of a namespace holds a Deployment, its ReplicaSet and its Pods. Only the last are to run.
@@ -89,24 +91,40 @@ impl Script {
                 references.map(|owner| (owner.kind.as_str(), namespace_of(object), owner.name.as_str()))
             })
             .collect();
-        let mut script = Self::default();
+        let mut script = Self { warnings: empty_files.into_iter().map(is_empty).collect(), ..Self::default() };
+        for object in &unplanned {
+            if !owners.contains(&(&object.kind, object.namespace.as_deref().unwrap_or_default(), &object.name)) {
+                script.warnings.push(object.warning.clone());
+            }
+        }
         for object in &objects {
+            let (file, kind) = (&object.place.input.name, &object.kind);
             let name = object.pod.metadata.name.as_deref().unwrap_or_default();
-            if object.replicas.is_none() || !owners.contains(&(object.kind, namespace_of(object), name)) {
-                script.add(object, rules)?;
+            if object.replicas.is_some() && owners.contains(&(kind, namespace_of(object), name)) {
+                continue;
+            }
+            match script.name_of(object).and_then(|pod| Ok((read_spec(object, &pod, rules)?, pod))) {
+                Ok((spec, pod)) => {
+                    script.warnings.extend(object.assumption.map(|what| format!("{file}: {kind} {name:?}: {what}")));
+                    script.add(object, pod, spec)?;
+                }
+                // An operator may fill in what its template lacks.
+                Err(fault) if object.is_custom => script.warnings.push(unplanned::warning(file, kind, name, fault)),
+                Err(fault) => return Err(fault.into()),
             }
         }
         Ok(script)
     }
 
-    fn add(&mut self, object: &Object<'_>, rules: &Rules) -> Result<()> {
-        let mut name = self.name_of(object)?;
-        let spec = if is_leaving(object) { None } else { Some(Rc::new(read_spec(object, &name, rules)?)) };
+    fn add(&mut self, object: &Object<'_>, mut name: PodName, spec: Option<Rc<Spec>>) -> Result<()> {
         if let Some(spec) = &spec {
             self.warnings.extend(spec.intent.warnings.iter().map(|warning| format!("{name}: {warning}")));
             self.containers += spec.facts.containers.len() * object.replicas.unwrap_or(1) as usize;
             if self.containers > MAX_CONTAINERS {
-                return Err(object.place.error(format!("the plan is past the limit of {MAX_CONTAINERS} containers")));
+                return Err(object
+                    .place
+                    .fault(format!("the plan is past the limit of {MAX_CONTAINERS} containers"))
+                    .into());
             }
         }
         let action = || spec.clone().map_or(Action::Leave, Action::Apply);
@@ -115,7 +133,7 @@ impl Script {
             self.steps.push((name, action()));
             return Ok(());
         };
-        if *self.first_kinds.entry(name.clone()).or_insert(object.kind) != object.kind {
+        if *self.first_kinds.entry(name.clone()).or_insert_with(|| object.kind.clone()) != object.kind {
             name = name.with_suffix(object.kind.to_lowercase());
         }
         let replicas = if spec.is_some() { replicas } else { 0 };
@@ -126,21 +144,21 @@ impl Script {
         Ok(())
     }
 
-    fn name_of(&mut self, object: &Object<'_>) -> Result<PodName> {
+    fn name_of<'a>(&mut self, object: &Object<'a>) -> Result<PodName, Fault<'a>> {
         let metadata = &object.pod.metadata;
         let name = match (metadata.name.as_deref().unwrap_or_default(), &metadata.generate_name) {
             ("", Some(prefix)) => {
                 self.generated_names += 1;
                 format!("{prefix}{:05}", self.generated_names)
             }
-            ("", None) => return Err(object.place.join("metadata.name").error("is missing")),
+            ("", None) => return Err(object.place.join("metadata.name").fault("is missing")),
             (name, _) => name.to_owned(),
         };
         let namespace = namespace_of(object).to_owned();
         for (field, text) in [("metadata.name", &name), ("metadata.namespace", &namespace)] {
             if text.len() > MAX_NAME_BYTES || text.contains('/') {
                 let rule = format!("must have at most {MAX_NAME_BYTES} characters, and no slash");
-                return Err(object.place.join(field).error(rule));
+                return Err(object.place.join(field).fault(rule));
             }
         }
         Ok(PodName { namespace, name })
@@ -156,16 +174,20 @@ fn is_leaving(object: &Object<'_>) -> bool {
     object.pod.metadata.deletion_timestamp.is_some() || matches!(phase, Some("Succeeded" | "Failed"))
 }
 
-fn read_spec(object: &Object<'_>, name: &PodName, rules: &Rules) -> Result<Spec> {
+/// `None` for an object that leaves.
+fn read_spec<'a>(object: &Object<'a>, name: &PodName, rules: &Rules) -> Result<Option<Rc<Spec>>, Fault<'a>> {
+    if is_leaving(object) {
+        return Ok(None);
+    }
     let mut pod = object.pod.clone();
     pod.metadata.namespace = Some(name.namespace.clone());
     pod.metadata.name = Some(name.name.clone());
     // A plan is for the size that the manifest asks for, whatever the cluster that it came from has done so far.
     pod.status = None;
     let facts = PodFacts::from_manifest(&pod).map_err(|error| match error {
-        Error::Quantity { field, text, cause } => object.pod_place.join(&field).error(format!("{text} {cause}")),
-        Error::Invalid { field, problem } => object.pod_place.join(&field).error(problem),
+        Error::Quantity { field, text, cause } => object.pod_place.join(&field).fault(format!("{text} {cause}")),
+        Error::Invalid { field, problem } => object.pod_place.join(&field).fault(problem),
     })?;
     let (intent, is_daemon) = (facts.intent(&facts.desired, rules), object.kind == "DaemonSet");
-    Ok(Spec { facts, intent, pod: pod.spec.unwrap_or_default(), is_daemon })
+    Ok(Some(Rc::new(Spec { facts, intent, pod: pod.spec.unwrap_or_default(), is_daemon })))
 }
