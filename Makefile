@@ -40,11 +40,12 @@ endif
 	@scripts/if-available helm scripts/check-chart
 	@scripts/if-available promtool promtool test rules daemonset/tests/alerts.yaml
 
-## lint        rustfmt, clippy, shellcheck, and the dependencies' licences and duplicates
+## lint        rustfmt, clippy, shellcheck, cppcheck, and the dependencies' licences and duplicates
 lint:
-	@scripts/need toolchain shellcheck
+	@scripts/need toolchain shellcheck cppcheck
 	$(CARGO) fmt --all --check
 	scripts/check-shell
+	cppcheck --quiet --error-exitcode=1 --enable=warning,style,portability topology/src
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	$(CARGO) clippy --workspace --test e2e -- -D warnings
 	@scripts/need cargo-deny
