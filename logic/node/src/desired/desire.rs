@@ -1,6 +1,6 @@
 //! Divides the machine, and gives each pod's cgroups their values by who placed it.
 
-use numapod_cgroupv2::{CgroupId, CpuMax, Partition, QosClass};
+use numapod_cgroupv2::{CgroupId, CpuMax, Partition, PartitionType, QosClass};
 use numapod_planner::{Claim, node_pool};
 use numapod_topology::CpuSet;
 
@@ -139,7 +139,9 @@ fn keep_orphan(desired: &mut Desired, tree: &Tree, pod: usize) {
     let entry = &tree.pods[pod];
     for index in entry.cgroups.clone() {
         let record = tree.cgroup(index).record.as_deref().cloned().unwrap_or_default();
-        let (exclusive, partition, given) = (record.exclusive, tree.cgroup(index).own_partition(), record.given);
+        // A CPU that was offline when it was adopted is not its own when it returns.
+        let (exclusive, given) = (&record.exclusive & &desired.pods[pod].held, record.given);
+        let partition = if exclusive.is_empty() { PartitionType::Member } else { tree.cgroup(index).own_partition() };
         *desired.edit(index) = Values { exclusive, partition, given, quota: Quota::Either, ..Values::default() };
     }
     // Its part of the node pool shrinks with the pool.

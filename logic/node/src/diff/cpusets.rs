@@ -1,6 +1,7 @@
 //! Compares a cgroup's cpuset files with their desired values.
 
 use numapod_cgroupv2::{File, Setting};
+use numapod_topology::CpuSet;
 
 use super::change::{Basis, Inputs, Unmet};
 use crate::desired::Source;
@@ -20,7 +21,12 @@ pub(super) fn compare_cpusets(Inputs { tree, desired, settings, .. }: Inputs, in
         };
         unmet.push(Unmet { setting, basis, is_ours });
     };
-    if let Some(cpus) = values.cpus.as_ref().filter(|cpus| !holds_cpus(&state.cpus, cpus, tree.online())) {
+    // A list of numapod's that has every online CPU would still keep out one that comes back.
+    let is_held = |cpus: &CpuSet| {
+        holds_cpus(&state.cpus, cpus, tree.online())
+            && (!cpus.is_empty() || cgroup.cpus_as_written(tree.online()).is_empty())
+    };
+    if let Some(cpus) = values.cpus.as_ref().filter(|cpus| !is_held(cpus)) {
         lacks(Setting::Cpus(cpus.clone()), values.cpus_source);
     }
     if let Some(mems) = values.mems.as_ref().filter(|mems| !holds_mems(&state.mems, mems, &tree.observed.all_mems)) {

@@ -85,6 +85,7 @@ struct Inference<'a> {
 
 impl Inference<'_> {
     fn pod(&self, pod: &mut Pod) {
+        let may_be_isolated = pod.spec.as_ref().is_some_and(|spec| spec.intent.is_load_balancing_off);
         let Some(own) = &pod.cgroup else { return };
         // A cpuset that was cleared says nothing against the record.
         let is_believed = own.record.is_some()
@@ -94,7 +95,11 @@ impl Inference<'_> {
         let record = if is_believed {
             None
         } else if !shown.is_empty() {
-            Some(Record { given: vec![shown], found_container: pod.missing_since.is_none(), ..self.placed(own, true) })
+            Some(Record {
+                given: vec![shown],
+                found_container: pod.missing_since.is_none(),
+                ..self.placed(own, true, may_be_isolated)
+            })
         } else if self.is_unrecorded || (own.record.is_none() && self.pool.as_ref() == Some(&own.state.cpus)) {
             Some(self.cpuset_of(own))
         } else {
@@ -108,12 +113,14 @@ impl Inference<'_> {
             let cgroup = &container.cgroup;
             let is_known = !self.is_unrecorded && cgroup.records(|record| !record.cpus.is_empty());
             // systemd clears the cpuset of a scope that it was not told about, and leaves its partition.
-            let is_changed = cgroup.confined_to(self.online).is_some() || cgroup.state.partition == Partition::Root;
+            let is_changed = cgroup.confined_to(self.online).is_some()
+                || (cgroup.state.partition.is_in_force() && is_own_partition(cgroup, may_be_isolated));
             if !is_placed || is_known || container.resources.cpus.is_some() || !is_changed {
                 continue;
             }
             let given = cgroup.record.as_ref().map(|record| record.given.clone()).unwrap_or_default();
-            let record = self.placed(cgroup, !self.kubelet_sets_mems && !container.resources.sets_mems);
+            let record =
+                self.placed(cgroup, !self.kubelet_sets_mems && !container.resources.sets_mems, may_be_isolated);
             let has_devices = container.has_devices == Some(true);
             container
                 .cgroup
@@ -157,9 +164,9 @@ impl Inference<'_> {
     }
 
     /// Takes all that a placement can change for numapod's.
-    fn placed(&self, cgroup: &Cgroup, may_be_bound: bool) -> Record {
+    fn placed(&self, cgroup: &Cgroup, may_be_bound: bool, may_be_isolated: bool) -> Record {
         let state = &cgroup.state;
-        let is_own_partition = state.partition != Partition::Isolated;
+        let is_own_partition = is_own_partition(cgroup, may_be_isolated);
         Record {
             mems: may_be_bound && !state.mems.is_empty() && !self.all_mems.is_subset(&state.mems),
             mems_before: if may_be_bound { NodeSet::new() } else { state.mems.clone() },
@@ -170,4 +177,9 @@ impl Inference<'_> {
             ..self.cpuset_of(cgroup)
         }
     }
+}
+
+/// numapod makes an isolated partition only for a pod that asks for one.
+fn is_own_partition(cgroup: &Cgroup, may_be_isolated: bool) -> bool {
+    may_be_isolated || cgroup.state.partition != Partition::Isolated
 }

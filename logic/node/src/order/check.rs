@@ -35,6 +35,8 @@ struct Before {
     /// What it has only for want of any CPU of its own in its parent is not worth keeping.
     chosen: CpuSet,
     listed: CpuSet,
+    /// Where it really runs, if this view leaves out the partitions.
+    in_partitions: CpuSet,
 }
 
 /// `None` if the write is not safe.
@@ -83,7 +85,8 @@ fn before(list: &List, index: usize, setting: &Setting) -> Vec<Before> {
             for view in partitions.iter().map(|&has_partitions| View { has_partitions, counting }) {
                 let runs_on = cpusets.seen(index, view);
                 let (chosen, listed) = (&runs_on & &cpusets.allowed(index), listed(list, index));
-                before.push(Before { index, view, runs_on, chosen, listed });
+                let in_partitions = if view.has_partitions { CpuSet::new() } else { cpusets.effective(index) };
+                before.push(Before { index, view, runs_on, chosen, listed, in_partitions });
             }
         }
     }
@@ -103,16 +106,18 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
         let is_needed = limit.quota_us.is_some() && (is_set_loose || !limit.covers(has.count()));
         outcome.quotas.extend(is_needed.then_some((index, limit)));
     }
+    if view.counting == Counting::FilesOnly {
+        outcome.widens |= !gained.is_empty();
+    }
+    // It does no new harm to keep, if its partition ends, the CPUs that it runs on now.
+    let gained = &gained - &before.in_partitions;
     let is_listed = listed(list, index);
     let pinned = &(&is_listed - &before.listed) | &(&is_listed & &gained);
     if !pinned.is_empty() {
         outcome.pins.push((index, pinned));
     }
-    if view.counting == Counting::FilesOnly {
-        outcome.widens |= !gained.is_empty();
-        if !(&before.chosen & &target).is_subset(&has) {
-            return false;
-        }
+    if view.counting == Counting::FilesOnly && !(&before.chosen & &target).is_subset(&has) {
+        return false;
     }
     gained.is_subset(&target) || may_gain(list, index, &(&gained - &target))
 }

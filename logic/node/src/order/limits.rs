@@ -14,7 +14,10 @@ pub(super) fn write_limits(list: &mut List, changes: &[Change]) {
     for change in first.into_iter().chain(last) {
         let is_lifting = change.is_placement && change.setting.lifts_quota();
         // A call on its way would undo the write, or bring a wider cpuset after it.
-        let is_crossed = change.setting.file() == File::CpuMax && list.is_called(change.index);
+        // One that restores the same quota would not, and a reload may have lifted it meanwhile.
+        let in_flight = list.tree.cgroup(change.index).unit.in_flight.as_deref().unwrap_or_default();
+        let is_repeated = !change.setting.lifts_quota() && in_flight.contains(&change.setting);
+        let is_crossed = change.setting.file() == File::CpuMax && list.is_called(change.index) && !is_repeated;
         if list.is_done(change) || is_crossed || (is_lifting && !(is_laid_out && is_bounded(list, change.index))) {
             continue;
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use numapod_cgroupv2::{File, PartitionType, Setting};
 
+use super::check::try_write;
 use super::limits::write_limits;
 use super::list::{List, is_cpuset};
 use super::steps::{Pass, step};
@@ -11,7 +12,7 @@ use crate::cpusets::{Counting, View};
 use crate::desired::Desired;
 use crate::diff::{Change, Diff};
 use crate::effect::Write;
-use crate::observed::Tree;
+use crate::observed::{Container, PodEntry, Tree};
 
 /// A CPU cannot be given away while a call lists it, so calls wait here, where they can still be changed.
 const MAX_CALLS_IN_FLIGHT: usize = 8;
@@ -112,12 +113,30 @@ fn make_calls(list: &mut List) {
             }
         }
     }
-    if in_flight > 0 || !list.writes.is_empty() || !widening().any(|change| change.is_overdue) {
-        return;
+    if in_flight == 0 && list.writes.is_empty() {
+        break_deadlock(list, &Vec::from_iter(widening()));
     }
-    // Partitions can be in each other's way. To end one lets nobody onto another's CPUs, as every step allows for that.
-    match widening().find(|it| it.setting.file() != File::Cpus && list.cpusets.partition(it.index).is_some()) {
-        Some(change) => list.write(change.index, Setting::Partition(PartitionType::Member)),
-        None => drop(widening().filter(|change| change.is_overdue).any(|change| step(list, change, Pass::Overdue))),
+}
+
+/// No step is safe and no call is on its way, so these changes would wait for good.
+fn break_deadlock(list: &mut List, changes: &[&Change]) {
+    let is_starting = |entry: &PodEntry| entry.pod.containers.iter().any(Container::is_starting);
+    let is_awaited = changes.iter().any(|change| list.tree.pod_of(change.index).is_some_and(is_starting));
+    let is_overdue = changes.iter().any(|change| change.is_overdue);
+    // Partitions can be in each other's way. To end one is safe unless an overdue step has set another cgroup loose.
+    let end = Setting::Partition(PartitionType::Member);
+    let partitions =
+        changes.iter().filter(|it| it.setting.file() != File::Cpus && list.cpusets.partition(it.index).is_some());
+    let mut partitions = Vec::from_iter(partitions.map(|change| change.index).filter(|_| is_awaited || is_overdue));
+    // One whose pod has given up its CPUs keeps nobody off a running program.
+    let is_in_use = |index: usize| {
+        let held = list.tree.entries[index].pod.map(|pod| &list.desired.pods[pod].held);
+        held.is_some_and(|held| !held.is_disjoint(list.cpusets.exclusive(index)))
+    };
+    partitions.sort_by_key(|&index| is_in_use(index));
+    let safe = partitions.iter().find(|&&index| try_write(list, index, &end).is_some());
+    match safe.or(partitions.first().filter(|_| is_overdue)) {
+        Some(&index) => list.write(index, end),
+        None => drop(changes.iter().filter(|change| change.is_overdue).any(|change| step(list, change, Pass::Overdue))),
     }
 }

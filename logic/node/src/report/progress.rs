@@ -92,11 +92,17 @@ pub(crate) fn progress(
             let gained = &cpusets.reach(index, Counting::CallsInFlight) - &cpusets.reach(index, Counting::FilesOnly);
             !gained.is_disjoint(held)
         });
+        // The reading that shows it overridden may be older than the writes for a container that is starting.
+        let is_being_pinned =
+            unfinished == Progress::UnderWay && entry.pod.containers.iter().any(|it| it.is_starting());
         if let Some(error) =
             changes.clone().find_map(|change| change.error.clone()).or_else(|| entry.pod.missing_cgroup(clock))
         {
             Progress::Failed(error)
         } else if diff.overridden.iter().any(|index| entry.cgroups.contains(index)) {
+            if is_being_pinned {
+                return Progress::UnderWay;
+            }
             Progress::Failed("a cgroup above the pod, or a partition, overrides its cpuset".into())
         } else if changes.count() > 0
             || may_be_crossed
