@@ -4,10 +4,12 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 VERSION := $(shell scripts/version)
 
-NUMAPOD_BIN := $(abspath $(CARGO_TARGET_DIR))/release/numapod
+# With PROFILE=dev the lab runs the unoptimised binary of `make test`, which spares many minutes of compiling.
+PROFILE ?= release
+NUMAPOD_BIN := $(abspath $(CARGO_TARGET_DIR))/$(if $(filter dev,$(PROFILE)),stripped,release)/numapod
 NUMAPOD_TOOLS := $(abspath $(CARGO_TARGET_DIR))/tools
 PATH := $(NUMAPOD_TOOLS)/bin:$(PATH)
-export CARGO CARGO_TARGET_DIR NUMAPOD_BIN NUMAPOD_TOOLS PATH
+export CARGO CARGO_TARGET_DIR NUMAPOD_BIN NUMAPOD_TOOLS PATH PROFILE
 
 IMAGE_ARCHIVE := dist/numapod-image.tar
 LAB_TARGETS := demo e2e e2e-full compare
@@ -24,7 +26,12 @@ toolchain:
 
 ## build       The release binary
 build: toolchain
+ifeq ($(PROFILE),dev)
+	$(CARGO) test --workspace --test cli --no-run
+	install -D --strip $(CARGO_TARGET_DIR)/debug/numapod "$(NUMAPOD_BIN)"
+else
 	$(CARGO) build --release -p numapod
+endif
 
 ## test        Every test that needs no VM
 test:
