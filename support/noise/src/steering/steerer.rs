@@ -1,0 +1,365 @@
+//! Reads the masks and irqbalance, has them planned, and carries the plan out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use numapod_topology::CpuSet;
+
+use super::ban;
+use super::goal::{Goal, Steer};
+use super::irqbalance::{self, Irqbalance};
+use super::masks::{self, Found, Limits};
+use super::roots::Roots;
+use crate::affinity;
+use crate::record::{Ban, Record, Target};
+
+/// The kernel tells nobody of a write to a mask. Reading this many in turn keeps a large machine's cost down.
+const MASKS_PER_LOOK: usize = 100;
+const MAX_LOOKS_BETWEEN_RETRIES: u32 = 60;
+/// How long irqbalance may take to show a ban. It is then told again, unless that was the administrator's own.
+const LOOKS_FOR_BAN: u32 = 15;
+
+/// One write. A process that is killed after any of them has lost no original value.
+#[derive(Debug)]
+pub enum Step {
+    Record(Record),
+    Ban(PathBuf, CpuSet),
+    Mask(Target, CpuSet),
+    /// Drops from the record what the writes have made needless.
+    Tidy,
+}
+
+pub struct Steerer {
+    roots: Roots,
+    boot: String,
+    /// As it is saved.
+    record: Record,
+    goal: Option<Goal>,
+    /// As last read or written.
+    found: BTreeMap<Target, Found>,
+    /// `None` unless interrupts are steered or on record, and can be listed.
+    listed: Option<BTreeSet<u32>>,
+    irqbalance: Option<Irqbalance>,
+    limits: Limits,
+    refused: BTreeSet<u32>,
+    staying: BTreeSet<u32>,
+    /// The ban that this process has sent, and to which irqbalance.
+    sent: Option<(String, CpuSet)>,
+    looks_since_sent: u32,
+    last_read: Target,
+    /// One for each subject, so that a fault of every interrupt is one line.
+    problems: BTreeMap<&'static str, String>,
+    lost_record: Option<String>,
+    must_retry: bool,
+    retry_interval: u32,
+    looks_since_pass: u32,
+}
+
+impl Steerer {
+    /// Reads the record, and writes nothing. `boot` names this boot, since the masks do not outlive it.
+    pub fn new(roots: Roots, boot: String) -> Self {
+        let record = Record::load(&roots.record, &boot);
+        let lost_record = record.as_ref().err().map(|error| {
+            format!(
+                "cannot read {}: {error}; masks that it lists keep their values until a reboot",
+                roots.record.display()
+            )
+        });
+        let record = record.unwrap_or_default();
+        Self {
+            roots,
+            boot,
+            refused: record.refused.clone(),
+            record,
+            goal: None,
+            found: BTreeMap::new(),
+            listed: None,
+            irqbalance: None,
+            limits: Limits::default(),
+            staying: BTreeSet::new(),
+            sent: None,
+            looks_since_sent: 0,
+            last_read: Target::Workqueues,
+            problems: BTreeMap::new(),
+            lost_record,
+            must_retry: false,
+            retry_interval: 1,
+            looks_since_pass: 0,
+        }
+    }
+
+    /// Whether it is known that there is nothing to put back.
+    pub fn is_clear(&self) -> bool {
+        self.record.is_empty() && self.lost_record.is_none()
+    }
+
+    /// Each is one line with its fix.
+    pub fn problems(&self) -> Vec<String> {
+        self.lost_record.iter().chain(self.problems.values()).cloned().collect()
+    }
+
+    /// The interrupts that cannot be moved off exclusive CPUs.
+    pub fn staying(&self) -> &BTreeSet<u32> {
+        &self.staying
+    }
+
+    /// Brings the host to the goal. Call it when that changes, and every few seconds: it is cheap when nothing has.
+    pub fn look(&mut self, goal: &Goal) {
+        let irqbalance = self.ask_irqbalance(goal);
+        self.looks_since_pass = self.looks_since_pass.saturating_add(1);
+        self.looks_since_sent = self.looks_since_sent.saturating_add(1);
+        let is_retry = self.must_retry && self.looks_since_pass >= self.retry_interval;
+        let is_news = self.goal.as_ref() != Some(goal) || irqbalance != self.irqbalance;
+        let is_ban_due = self.awaited_ban().is_some_and(|ban| {
+            let is_shown = matches!(&irqbalance, Some(Irqbalance::Running(setup)) if setup.banned_cpus == ban.told);
+            (is_shown && self.is_ban_sent()) || self.looks_since_sent.is_multiple_of(LOOKS_FOR_BAN)
+        });
+        if is_news || is_retry || is_ban_due || self.have_masks_changed(goal) {
+            for step in self.plan_with(irqbalance, goal) {
+                if !self.carry_out(step) {
+                    break;
+                }
+            }
+            let longer = (self.retry_interval * 2).min(MAX_LOOKS_BETWEEN_RETRIES);
+            (self.retry_interval, self.looks_since_pass) = (if is_retry && self.must_retry { longer } else { 1 }, 0);
+        }
+    }
+
+    /// Reads everything, and gives the steps to the goal in their order.
+    pub fn plan(&mut self, goal: &Goal) -> Vec<Step> {
+        self.plan_with(self.ask_irqbalance(goal), goal)
+    }
+
+    fn awaited_ban(&self) -> Option<&Ban> {
+        self.record.ban.as_ref().filter(|ban| !ban.earlier.is_empty())
+    }
+
+    fn is_ban_sent(&self) -> bool {
+        let recorded = self.record.ban.as_ref().zip(self.sent.as_ref());
+        recorded.is_some_and(|(ban, (instance, cpus))| ban.instance == *instance && ban.told == *cpus)
+    }
+
+    fn concerns(&self, kind: Steer, goal: &Goal) -> bool {
+        goal.steer.contains(&kind)
+            || self.record.masks.keys().any(|target| Steer::of(*target) == kind)
+            || (kind == Steer::Interrupts && self.record.ban.is_some())
+    }
+
+    fn ask_irqbalance(&self, goal: &Goal) -> Option<Irqbalance> {
+        let is_needed = goal.steer.contains(&Steer::Interrupts) || self.record.ban.is_some();
+        is_needed.then(|| irqbalance::ask(&self.roots.irqbalance))
+    }
+
+    fn have_masks_changed(&mut self, goal: &Goal) -> bool {
+        if self.listed.is_some() && affinity::numbers(&self.roots.proc_irq).ok() != self.listed {
+            return true;
+        }
+        let next = self.found.range((Excluded(self.last_read), Unbounded)).chain(self.found.range(..=self.last_read));
+        for (&target, found) in next.filter(|(_, found)| found.can_move).take(MASKS_PER_LOOK) {
+            self.last_read = target;
+            let Ok(now) = affinity::read(&self.roots.to_read(target)) else { return true };
+            // irqbalance's own moves within the node pool need no answer.
+            let matters = || self.record.masks.contains_key(&target) || goal.clears(Steer::of(target), &now.cpus);
+            if now.cpus != found.cpus && matters() {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn plan_with(&mut self, irqbalance: Option<Irqbalance>, goal: &Goal) -> Vec<Step> {
+        self.problems.clear();
+        (self.must_retry, self.irqbalance, self.goal) = (false, irqbalance, Some(goal.clone()));
+        self.read_masks(goal);
+        let mut record = Record { refused: self.refused.clone(), ..Record::default() };
+        let ban = self.plan_ban(goal, &mut record);
+        let plan = masks::plan(&self.found, &self.record, &self.limits, goal);
+        (record.masks, self.staying) = (plan.record, plan.staying);
+        // A mask that could not be read stays on record, unless its interrupt has gone.
+        let is_gone = |target: &Target| match (target, &self.listed) {
+            (Target::Interrupt(number), Some(listed)) => !listed.contains(number),
+            _ => false,
+        };
+        let unread =
+            self.record.masks.iter().filter(|(target, _)| !self.found.contains_key(target) && !is_gone(target));
+        record.masks.extend(unread.map(|(target, changed)| (*target, changed.clone())));
+        record.known = self.listed.as_ref().unwrap_or(&self.record.known).clone();
+
+        let masks = plan.writes.into_iter().map(|(target, cpus)| Step::Mask(target, cpus));
+        // The ban goes first, or irqbalance could undo the moves.
+        [Step::Record(record)].into_iter().chain(ban).chain(masks).chain([Step::Tidy]).collect()
+    }
+
+    fn read_masks(&mut self, goal: &Goal) {
+        let (mut targets, before) = (Vec::new(), std::mem::take(&mut self.found));
+        self.listed = None;
+        if self.concerns(Steer::Interrupts, goal) {
+            targets.push(Target::DefaultAffinity);
+            // An empty folder in the place of the mount must not pass for a machine with no interrupts.
+            let default = affinity::read(&self.roots.to_read(Target::DefaultAffinity));
+            match default.and_then(|_| affinity::numbers(&self.roots.proc_irq)) {
+                Ok(listed) => {
+                    self.refused.retain(|number| listed.contains(number));
+                    self.limits.crowded.retain(|number| listed.contains(number));
+                    targets.extend(listed.iter().copied().map(Target::Interrupt));
+                    self.listed = Some(listed);
+                }
+                Err(error) => self.fail("read", Target::DefaultAffinity, &error),
+            }
+        }
+        targets.extend(self.concerns(Steer::Workqueues, goal).then_some(Target::Workqueues));
+        for target in targets {
+            match (target, affinity::read(&self.roots.to_read(target))) {
+                (Target::Interrupt(number), Ok(read)) => {
+                    let last = before.get(&target);
+                    // A number can pass to another device, which shows as a mask that numapod did not write.
+                    if last.is_some_and(|last| last.cpus != read.cpus) {
+                        self.refused.remove(&number);
+                    }
+                    let node = last.filter(|last| last.cpus == read.cpus).map(|last| last.node);
+                    let node = node.unwrap_or_else(|| affinity::device_node(&self.roots.proc_irq, number));
+                    let can_move = !read.is_read_only && !self.refused.contains(&number);
+                    self.found.insert(target, Found { cpus: read.cpus, node, can_move });
+                }
+                (_, Ok(read)) => drop(self.found.insert(target, Found { cpus: read.cpus, node: None, can_move: true })),
+                (Target::Interrupt(_), Err(error)) if error.kind() == io::ErrorKind::NotFound => {}
+                (_, Err(error)) => self.fail("read", target, &error),
+            }
+        }
+        // The kernel takes no empty mask, so one could never be put back.
+        self.found.retain(|_, found| !found.cpus.is_empty());
+    }
+
+    fn plan_ban(&mut self, goal: &Goal, record: &mut Record) -> Option<Step> {
+        let folder = self.roots.irqbalance.display();
+        let setup = match self.irqbalance.as_ref()? {
+            Irqbalance::Running(setup) => setup,
+            Irqbalance::Absent => return None,
+            Irqbalance::FolderRemoved => {
+                let problem = format!(
+                    "irqbalance cannot be told, as the host has removed the folder mounted at {folder}: give its unit \
+                     RuntimeDirectoryPreserve=yes or set host.irqbalanceMount to /run, and replace the agent's pod"
+                );
+                self.problems.insert("irqbalance", problem);
+                return None;
+            }
+            Irqbalance::Unreachable(cause) => {
+                let fix = advice(Steer::Interrupts, goal);
+                self.problems.insert("irqbalance", format!("cannot reach irqbalance in {folder}: {cause}; {fix}"));
+                record.ban.clone_from(&self.record.ban);
+                return None;
+            }
+        };
+        let plan = ban::plan(setup, self.record.ban.as_ref(), self.is_ban_sent(), goal);
+        if plan.is_impossible {
+            let problem = format!(
+                "irqbalance is not told, as its own ban of CPUs {} covers the node pool: lift it for the reserved CPUs",
+                plan.original
+            );
+            self.problems.insert("irqbalance", problem);
+        }
+        (self.limits.banned_cpus, self.limits.banned_interrupts) = (plan.original, setup.banned_interrupts.clone());
+        let ban = plan.record?;
+        let is_same =
+            |old: &Ban| (&old.instance, &old.original, &old.told) == (&ban.instance, &ban.original, &ban.told);
+        let is_sent = self.is_ban_sent() && self.awaited_ban().is_some_and(is_same);
+        let is_late = is_sent && self.looks_since_sent >= LOOKS_FOR_BAN;
+        if is_late && ban.told == ban.original {
+            return None;
+        }
+        let is_due = !ban.earlier.is_empty() && (!is_sent || is_late);
+        let step = is_due.then(|| Step::Ban(setup.socket.clone(), ban.told.clone()));
+        record.ban = Some(ban);
+        step
+    }
+
+    /// Returns whether the steps that follow may be taken.
+    pub fn carry_out(&mut self, step: Step) -> bool {
+        match step {
+            Step::Record(record) => return self.save(record),
+            Step::Ban(socket, cpus) => match irqbalance::ban(&socket, &cpus) {
+                Ok(()) => {
+                    self.sent = self.record.ban.as_ref().map(|ban| (ban.instance.clone(), cpus));
+                    self.looks_since_sent = 0;
+                }
+                Err(error) => {
+                    self.problems.insert("irqbalance", format!("cannot tell irqbalance its ban: {error}; restart it"));
+                    (self.sent, self.must_retry) = (None, true);
+                }
+            },
+            Step::Mask(target, cpus) => self.write(target, cpus),
+            Step::Tidy => {
+                let mut record = Record { refused: self.refused.clone(), ..self.record.clone() };
+                record.masks.retain(|target, changed| {
+                    let Some(found) = self.found.get(target) else { return true };
+                    changed.ours.retain(|ours| found.can_move && *ours == found.cpus);
+                    !changed.ours.is_empty()
+                });
+                return self.save(record);
+            }
+        }
+        true
+    }
+
+    fn save(&mut self, record: Record) -> bool {
+        // An empty record has no file, so saving it also clears away one that is unreadable or of another boot.
+        if (record != self.record || record.is_empty())
+            && let Err(error) = record.save(&self.roots.record, &self.boot)
+        {
+            let path = self.roots.record.display();
+            self.problems.insert("record", format!("cannot write {path}: {error}; no mask is changed until it can be"));
+            self.must_retry = true;
+            return false;
+        }
+        self.record = record;
+        true
+    }
+
+    fn write(&mut self, target: Target, cpus: CpuSet) {
+        let Some(found) = self.found.get_mut(&target) else { return };
+        let Err(error) = affinity::write(&self.roots.to_write(target), &cpus) else { return found.cpus = cpus };
+        let is_original = self.record.masks.get(&target).is_some_and(|changed| changed.original == cpus);
+        match (target, error.raw_os_error().map(Errno::from_raw)) {
+            (Target::Interrupt(_), Some(Errno::ENOENT)) => {}
+            // The kernel manages it: EIO before Linux 6.12. One that has moved before is refused for another reason.
+            (Target::Interrupt(number), Some(Errno::EIO | Errno::EPERM))
+                if self.record.masks.get(&target).is_some_and(|changed| changed.original == found.cpus) =>
+            {
+                found.can_move = false;
+                self.refused.insert(number);
+                self.staying.insert(number);
+            }
+            // All the CPUs of the original mask have gone offline, so the kernel would have moved it too.
+            (_, Some(Errno::EINVAL)) if is_original => found.can_move = false,
+            (Target::Interrupt(number), Some(Errno::ENOSPC)) if self.limits.crowded.insert(number) => {
+                self.must_retry = true;
+            }
+            _ => self.fail("write", target, &error),
+        }
+    }
+
+    fn fail(&mut self, action: &str, target: Target, error: &io::Error) {
+        let kind = Steer::of(target);
+        let fix = match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied => {
+                advice(kind, self.goal.as_ref().unwrap_or(&Goal::default()))
+            }
+            _ => "it is tried again".into(),
+        };
+        let line = || format!("cannot {action} {}: {error}; {fix}", self.roots.to_write(target).display());
+        self.problems.entry(kind.as_str()).or_insert_with(line);
+        self.must_retry = true;
+    }
+}
+
+fn advice(kind: Steer, goal: &Goal) -> String {
+    let word = kind.as_str();
+    if goal.steer.contains(&kind) {
+        format!("steering {word} needs the host's mount of it, which the chart adds")
+    } else {
+        format!("{word} are not put back until the chart's host.keepMounts lists them, or `numapod release` is run")
+    }
+}
