@@ -58,7 +58,7 @@ spec:
         sidecar.istio.io/inject: "false"
       annotations:
         # The agent reads its configuration once, so a change must replace the pod.
-        checksum/config: e64bf2282c7bf8222e2a880722c52b9c92a0e1e3d678e5b47f29ed0c57516b75
+        checksum/config: d15f50d54efab9e9f3a99f634aee4377ca62a35672a05e42b646e160537b313e
         linkerd.io/inject: disabled
     spec:
       serviceAccountName: numapod
@@ -194,12 +194,15 @@ data:
       enabled: true
     paths:
       cgroupMount: /host/cgroup
+      irqbalance: /host/run/irqbalance
       nriSocket: /var/run/nri/nri.sock
+      procIrq: /host/proc/irq
       systemBus: /run/dbus/system_bus_socket
     quota: lift
     reclaim: true
     repair: placed
     reservedCpus: ""
+    steer: []
     vmRuntimeClasses: []
 ---
 apiVersion: networking.k8s.io/v1

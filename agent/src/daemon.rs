@@ -1,5 +1,6 @@
 //! Checks what must hold before anything is touched, then wires the sources, the owner and the servers together.
 
+use std::convert::Infallible;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -18,12 +19,13 @@ use crate::handle::Handle;
 use crate::hardware::Hardware;
 use crate::health::{Health, Source};
 use crate::inbox::{CallsInFlight, Inbox};
+use crate::interrupts::Interrupts;
 use crate::owner::{Outputs, Owner};
 use crate::pod_api::PodApi;
 use crate::publish::Publisher;
 use crate::removal::{DaemonSetName, Removal};
 use crate::sources::{Feed, cluster, dra, kubelet, runtime};
-use crate::{inbox, kernel, publish};
+use crate::{inbox, kernel, publish, steering};
 
 const SYSTEMD_CALLS_LIMIT: Duration = Duration::from_secs(2);
 
@@ -87,6 +89,8 @@ pub fn run(config: &Config, identity: Identity) -> Result<(), Error> {
         tokio::select! {
             () = sources => {}
             result = publish::serve(listeners, agent.handle.clone()) => result?,
+            () = agent.handle.interrupts.clone().follow() => {}
+            never = log_release(&agent.handle) => match never {},
             () = stopped => {}
             Some(never) = OptionFuture::from(publisher.as_mut().map(Publisher::run)) => match never {},
         }
@@ -98,6 +102,14 @@ pub fn run(config: &Config, identity: Identity) -> Result<(), Error> {
         tokio::join!(agent.finish_systemd_calls(), OptionFuture::from(publisher.as_mut().map(Publisher::stop)));
         Ok(())
     })
+}
+
+/// Operators wait for this line, so it follows the snapshots that include steering.
+async fn log_release(handle: &Handle) -> Infallible {
+    if handle.snapshots.clone().wait_for(|snapshot| snapshot.released).await.is_ok() {
+        tracing::info!("release complete: nothing of numapod's is left on this node");
+    }
+    std::future::pending().await
 }
 
 /// Checks the host, and takes the lock that keeps every other agent off it.
@@ -188,9 +200,12 @@ pub(crate) fn start(
     };
     let answers = watch::Sender::new(None);
     let (audits, mut audit_requests) = mpsc::channel(8);
+    let (steering, snapshots) = steering::start(config, outputs.snapshots.subscribe())?;
     let handle = Handle {
         node_name: node_name.clone(),
-        snapshots: outputs.snapshots.subscribe(),
+        interrupts: Interrupts::new(config.paths.sys.clone(), snapshots.clone()),
+        steering,
+        snapshots,
         kubelet: answers.subscribe(),
         cgroups: outputs.cgroups.subscribe(),
         health,

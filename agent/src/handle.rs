@@ -9,6 +9,8 @@ use numapod_podresources_proto as podresources;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::health::Health;
+use crate::interrupts::Interrupts;
+use crate::steering::Steering;
 
 /// The owner wakes at least every 2 s, so a longer silence than this means that it hangs.
 const LIVENESS_LIMIT: Duration = Duration::from_secs(60);
@@ -31,6 +33,9 @@ pub(crate) struct Handle {
     pub kubelet: watch::Receiver<Option<Arc<KubeletAnswer>>>,
     /// For usage figures; `None` until the kubelet's cgroups exist. Its reads block.
     pub cgroups: watch::Receiver<Option<Tree>>,
+    pub interrupts: Interrupts,
+    /// The snapshots have its problems among their warnings, and are `released` only once it has ended.
+    pub steering: watch::Receiver<Steering>,
     pub health: Health,
     pub heartbeat: watch::Receiver<Instant>,
     pub audits: mpsc::Sender<oneshot::Sender<Arc<Snapshot>>>,
@@ -51,7 +56,13 @@ impl Handle {
     pub(crate) async fn audit(&self) -> Option<Arc<Snapshot>> {
         let (reply, answer) = oneshot::channel();
         self.audits.try_send(reply).ok()?;
-        tokio::time::timeout(AUDIT_TIMEOUT, answer).await.ok()?.ok()
+        let snapshot = tokio::time::timeout(AUDIT_TIMEOUT, answer).await.ok()?.ok()?;
+        Some(self.steering.borrow().add_to(snapshot))
+    }
+
+    /// Waits until every steered mask is put back. The caller bounds the wait.
+    pub(crate) async fn steering_released(&self) {
+        let _stopping = self.steering.clone().wait_for(|steering| !steering.is_in_force).await.map(drop);
     }
 
     pub(crate) fn is_alive(&self) -> bool {

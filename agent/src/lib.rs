@@ -8,6 +8,7 @@ mod handle;
 mod hardware;
 mod health;
 mod inbox;
+mod interrupts;
 mod kernel;
 mod owner;
 mod pod_api;
@@ -15,6 +16,7 @@ mod publish;
 mod release;
 mod removal;
 mod sources;
+mod steering;
 mod systemd;
 
 pub use daemon::{Error, Identity, run};

@@ -19,7 +19,9 @@ const CALL_LIMIT: Duration = Duration::from_secs(10);
 /// How far a release got.
 pub struct Release {
     pub cgroups_released: bool,
-    /// Whether the pods' conditions are gone too.
+    /// Why steered masks are not all put back, or `None` if they are.
+    pub steering_problems: Option<Vec<String>>,
+    /// Whether those are put back and the pods' conditions are gone too.
     pub released: bool,
     /// Why the API server could not be used, though there were credentials for it.
     pub api_problem: Option<String>,
@@ -54,17 +56,22 @@ pub fn release(
         let client = client.unwrap_or_else(client_of_no_server);
         let (agent, sources) = daemon::start(config, node_name.into(), client, node, hardware)?;
         let mut snapshots = agent.handle.snapshots.clone();
+        let done = async {
+            let _stopping = snapshots.wait_for(|snapshot| is_done(snapshot)).await.map(drop);
+            agent.handle.steering_released().await;
+        };
         tokio::select! {
             () = sources => {}
-            _ = timeout(limit, snapshots.wait_for(|snapshot| is_done(snapshot))) => {}
+            _ = timeout(limit, done) => {}
         }
         agent.finish_systemd_calls().await;
 
-        let snapshot = agent.handle.snapshot();
+        let (snapshot, steering) = (agent.handle.snapshot(), agent.handle.steering.borrow().clone());
         let sources = agent.handle.health.sources().into_iter();
         let problems = sources.filter_map(|it| Some(format!("{} is down: {}", it.source.as_str(), it.problem?)));
         Ok(Release {
             cgroups_released: snapshot.cgroups_released,
+            steering_problems: steering.is_in_force.then_some(steering.problems),
             released: has_api && snapshot.released,
             api_problem,
             had_credentials,

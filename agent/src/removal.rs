@@ -176,6 +176,7 @@ impl Removal<'_> {
         let _stopping = self.inbox.send(Message::Event(numapod_node::Event::Release)).await;
         let mut snapshots = self.handle.snapshots.clone();
         let _stopping = snapshots.wait_for(|snapshot| snapshot.cgroups_released).await.map(drop);
+        self.handle.steering_released().await;
         while timeout(RETRY_PAUSE, snapshots.wait_for(|snapshot| snapshot.released)).await.is_err() {
             if self.has_lost_its_rights().await {
                 return tracing::warn!(

@@ -76,9 +76,17 @@ pub(crate) fn by_node(text: &str, keys: &[&str]) -> Option<BTreeMap<NodeId, u64>
 
 /// The `some avg10` of a pressure file, as a ratio.
 pub(crate) fn pressure(text: &str) -> Option<f64> {
+    some_pressure::<f64>(text, "avg10=").map(|percent| percent / 100.0)
+}
+
+/// The `some total` of a pressure file, in microseconds.
+pub(crate) fn pressure_total(text: &str) -> Option<u64> {
+    some_pressure(text, "total=")
+}
+
+fn some_pressure<T: FromStr>(text: &str, key: &str) -> Option<T> {
     let fields = text.lines().find_map(|line| line.strip_prefix("some "))?;
-    let percent: f64 = value(fields.split(' ').find_map(|field| field.strip_prefix("avg10="))?)?;
-    Some(percent / 100.0)
+    value(fields.split(' ').find_map(|field| field.strip_prefix(key))?)
 }
 
 #[cfg(test)]

@@ -95,6 +95,11 @@ impl Tree {
         self.read_file(id, "cpu.pressure", parse::pressure)
     }
 
+    /// All the time in which some task has waited for a CPU. `None` also on a kernel without pressure accounting.
+    pub fn cpu_waited_us(&self, id: &CgroupId) -> Result<Option<u64>, Error> {
+        self.read_file(id, "cpu.pressure", parse::pressure_total)
+    }
+
     /// Asks the kernel to free this much cache, and says whether it freed all of it. This can take seconds.
     pub fn reclaim(&self, id: &CgroupId, bytes: u64) -> Result<bool, WriteError> {
         let cgroup = self.locate(id)?.ok_or(WriteError::Gone)?;

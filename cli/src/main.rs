@@ -21,6 +21,7 @@ mod input;
 mod listen;
 mod logging;
 mod nodes;
+mod noise;
 mod object_name;
 mod output;
 mod plan;
@@ -65,6 +66,8 @@ enum Command {
     Audit(audit::Args),
     /// Tell why a pod is where it is
     Explain(explain::Args),
+    /// Watch this node's exclusive CPUs, and name what else runs there, with its fix
+    Noise(noise::Args),
     /// Check this node for each prerequisite, and name the fix for any that is missing
     Doctor(doctor::Args),
     /// Undo all that numapod set on this node, when no agent runs on it
@@ -95,6 +98,7 @@ fn run(command: Command) -> Result<Verdict> {
         Command::Status(args) => status::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Explain(args) => explain::run(args),
+        Command::Noise(args) => noise::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Release(args) => release::run(args),
         Command::Topology(args) => topology::run(args),

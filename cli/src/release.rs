@@ -72,7 +72,11 @@ fn describe(release: &Release) -> (Verdict, Vec<String>) {
             lines.push(format!("  and {} more", release.findings.len() - MAX_FINDINGS));
         }
     }
-    let is_fine = release.cgroups_released && !release.had_credentials;
+    if let Some(problems) = &release.steering_problems {
+        lines.push("The masks of interrupts and workqueues are not all put back.".into());
+        lines.extend(problems.iter().map(|problem| format!("  {problem}")));
+    }
+    let is_fine = release.cgroups_released && release.steering_problems.is_none() && !release.had_credentials;
     if !is_fine {
         lines.extend(release.api_problem.iter().chain(&release.problems).map(|problem| format!("  {problem}")));
     }

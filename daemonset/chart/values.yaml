@@ -19,6 +19,8 @@ quota: lift
 repair: placed
 reclaim: true
 isolation: cpuset
+# interrupts, workqueues or both. Each adds host mounts, which docs/security.md explains.
+steer: []
 metricsAddress: "[::]:9847"
 # Each agent publishes its node, for the scheduler and for the commands that need only a kubeconfig.
 nodePlacement:
@@ -30,6 +32,11 @@ host:
   kubeletRoot: /var/lib/kubelet
   nriSocket: /var/run/nri/nri.sock
   systemBus: /run/dbus/system_bus_socket
+  # Mounted only to steer interrupts. /run/irqbalance exposes far less, but systemd replaces that folder at each restart
+  # of irqbalance unless its unit has RuntimeDirectoryPreserve=yes.
+  irqbalanceMount: /run
+  # Words taken out of `steer` whose mounts stay, so that the agent can put their masks back.
+  keepMounts: []
 
 # There is no public image: build one with `make image`, or `make push IMAGE=...`.
 image:

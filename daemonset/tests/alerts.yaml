@@ -222,3 +222,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: A required pod has found no node for 15 minutes.}
+
+  - name: lasting pressure or interrupts on exclusive CPUs fire
+    interval: 1m
+    input_series:
+      - {series: 'numapod_container_cpu_pressure_seconds_total{node="n1",namespace="db",pod="waits",container="app"}', values: 0+18x30}
+      - {series: 'numapod_container_cpu_pressure_seconds_total{node="n1",namespace="db",pod="calm",container="app"}', values: 0+11x30}
+      - {series: 'numapod_container_cpu_pressure_seconds_total{node="n1",namespace="db",pod="burst",container="app"}', values: 0+60x5 300x25}
+      - {series: 'numapod_container_interrupts_total{node="n1",namespace="db",pod="calm",container="app"}', values: 0+500000x30}
+      - {series: 'numapod_container_interrupts_total{node="n1",namespace="numapod-system",pod="agent",exported_namespace="db",exported_pod="hit"}', values: 0+900000x30}
+    alert_rule_test:
+      - {alertname: NumapodNoisyCpus, eval_time: 14m}
+      - alertname: NumapodNoisyCpus
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: info, node: n1, namespace: db, pod: waits}
+            exp_annotations: {summary: "db/waits on n1 waits for its exclusive CPUs, or is often interrupted on them."}
+          - exp_labels: {severity: info, node: n1, namespace: numapod-system, exported_namespace: db, pod: hit}
+            exp_annotations: {summary: "db/hit on n1 waits for its exclusive CPUs, or is often interrupted on them."}

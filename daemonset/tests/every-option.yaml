@@ -1,6 +1,7 @@
 # Values that reach the chart's optional parts, for scripts/check-chart.
 mode: enforce
 isolation: partition
+steer: [interrupts, workqueues]
 reservedCpus: 0-1
 defaults: {placement: off}
 host: {kubeletRoot: /var/snap/microk8s/common/var/lib/kubelet/, nriSocket: /run/other/plugins.sock}

@@ -19,6 +19,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::handle::{Handle, KubeletAnswer};
 use crate::health::Health;
+use crate::interrupts::Interrupts;
 
 pub(super) const GIB: u64 = 1 << 30;
 const HUGEPAGE: u64 = 2 << 20;
@@ -219,6 +220,8 @@ impl Served {
             snapshots: served.snapshots.subscribe(),
             kubelet: served.kubelet.subscribe(),
             cgroups: watch::channel(None).1,
+            interrupts: Interrupts::new(served._folder.path().into(), served.snapshots.subscribe()),
+            steering: watch::channel(Default::default()).1,
             health: served.health.clone(),
             heartbeat: served.heartbeat.subscribe(),
             audits: audit_requests,

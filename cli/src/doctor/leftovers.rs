@@ -1,6 +1,7 @@
 //! The check for placements that no agent looks after.
 
 use numapod_cgroupv2::{CgroupId, CgroupState};
+use numapod_config::Paths;
 use numapod_topology::Machine;
 
 use super::cgroups::States;
@@ -10,8 +11,10 @@ use super::pins::unrecorded_pool;
 const NAME: &str = "leftovers";
 
 /// For a node on which no agent answers.
-pub(super) fn check(states: &States, machine: &Machine) -> Check {
-    match sign_of_numapod(states, machine) {
+pub(super) fn check(states: &States, machine: &Machine, paths: &Paths) -> Check {
+    let record = paths.steering_record();
+    let steered = || record.exists().then(|| format!("it has steered the masks in {}", record.display()));
+    match sign_of_numapod(states, machine).or_else(steered) {
         Some(sign) => Check::fail(
             NAME,
             format!("no agent answers, but numapod's placements are in force: {sign}"),

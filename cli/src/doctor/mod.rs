@@ -70,7 +70,12 @@ async fn examine(config: &Config) -> Vec<Check> {
                 let findings = agent.as_ref().map_or(&[][..], |agent| &agent.status.findings);
                 checks.push(cpus::check_other_placers(is_static, findings, states, &machine));
             }
-            checks.extend(states.iter().filter(|_| agent.is_err()).map(|states| leftovers::check(states, &machine)));
+            checks.extend(
+                states
+                    .iter()
+                    .filter(|_| agent.is_err())
+                    .map(|states| leftovers::check(states, &machine, &config.paths)),
+            );
         }
         Err(error) => checks.push(Check::fail("topology", error.to_string(), "make the host's /sys readable")),
     }

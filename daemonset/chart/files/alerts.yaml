@@ -92,6 +92,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The pods that share CPUs on {{ $labels.node }} have too few."
+      - alert: NumapodNoisyCpus
+        expr: |
+          max by (node, namespace, exported_namespace, pod) (label_replace(
+            rate(numapod_container_cpu_pressure_seconds_total[5m]) > 0.2
+            or rate(numapod_container_interrupts_total[5m]) > 10000,
+            "pod", "$1", "exported_pod", "(.+)"
+          ))
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ or $labels.exported_namespace $labels.namespace }}/{{ $labels.pod }} on {{ $labels.node }} waits for its exclusive CPUs, or is often interrupted on them."
       - alert: NumapodBoundMemoryLow
         expr: |
           min by (node, numa_node) (numapod_numa_available_memory_bytes)

@@ -41,13 +41,15 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 {{/* The agent's configuration file. The paths are the mounts in daemonset.yaml. */}}
 {{- define "numapod.config" -}}
-{{- $config := pick .Values "mode" "namespaces" "vmRuntimeClasses" "defaults" "quota" "repair" "reclaim" "isolation" "metricsAddress" | deepCopy -}}
+{{- $config := pick .Values "mode" "namespaces" "vmRuntimeClasses" "defaults" "quota" "repair" "reclaim" "isolation" "steer" "metricsAddress" | deepCopy -}}
 {{- /* Helm reads a lone CPU as a number, and an unquoted `off` as false. */ -}}
 {{- $_ := set $config "reservedCpus" (toString .Values.reservedCpus) -}}
 {{- $_ = set $config.defaults "placement" ($config.defaults.placement | default "off") -}}
 {{- $_ = set $config "nodePlacement" (dict "enabled" (not (empty (include "numapod.publishes" .)))) -}}
 {{- $_ = set $config "paths" (dict
   "cgroupMount" "/host/cgroup"
+  "procIrq" "/host/proc/irq"
+  "irqbalance" "/host/run/irqbalance"
   "nriSocket" (printf "/var/run/nri/%s" (base .Values.host.nriSocket))
   "systemBus" (printf "/run/dbus/%s" (base .Values.host.systemBus))) -}}
 {{- toYaml $config -}}

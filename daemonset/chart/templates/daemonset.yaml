@@ -1,3 +1,7 @@
+{{- /* An audit steers nothing. Values that were reused from an older chart lack these keys. */ -}}
+{{- $steered := concat (.Values.steer | default list) (.Values.host.keepMounts | default list) -}}
+{{- if eq .Values.mode "audit" }}{{ $steered = list }}{{ end -}}
+{{- $irqbalance := .Values.host.irqbalanceMount | default "/run" -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -87,6 +91,14 @@ spec:
             - {name: dbus, mountPath: /run/dbus, readOnly: true}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
             - {name: run, mountPath: /run/numapod}
+            {{- if has "interrupts" $steered }}
+            - {name: irq, mountPath: /host/proc/irq}
+            # Containers' root file systems are mounted beneath /run, and readOnly alone would leave those writable.
+            - {name: irqbalance, mountPath: /host{{ $irqbalance }}, readOnly: true, recursiveReadOnly: IfPossible}
+            {{- end }}
+            {{- if has "workqueues" $steered }}
+            - {name: workqueue, mountPath: /sys/devices/virtual/workqueue}
+            {{- end }}
       # Folders, never sockets: a server that restarts makes its socket anew.
       # NRI and the bus are optional, so a missing folder must not keep the agent from starting.
       volumes:
@@ -113,3 +125,19 @@ spec:
           hostPath:
             path: /run/numapod
             type: DirectoryOrCreate
+        {{- if has "interrupts" $steered }}
+        - name: irq
+          hostPath:
+            path: /proc/irq
+            type: Directory
+        - name: irqbalance
+          hostPath:
+            path: {{ $irqbalance }}
+            type: DirectoryOrCreate
+        {{- end }}
+        {{- if has "workqueues" $steered }}
+        - name: workqueue
+          hostPath:
+            path: /sys/devices/virtual/workqueue
+            type: Directory
+        {{- end }}

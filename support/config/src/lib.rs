@@ -2,10 +2,12 @@
 
 mod read;
 
+use std::collections::BTreeSet;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 
 use numapod_node::{Isolation, Mode, Quota, Repair, Settings};
+use numapod_noise::steering::Steer;
 use numapod_podspec::{Namespaces, Preferences, Rules};
 use numapod_topology::CpuSet;
 use serde::{Deserialize, Serialize};
@@ -28,6 +30,8 @@ pub struct Config {
     pub repair: Repair,
     pub reclaim: bool,
     pub isolation: Isolation,
+    /// What is kept off exclusive CPUs, besides other pods.
+    pub steer: BTreeSet<Steer>,
     /// The default, `[::]`, stands for every address of either family, also on a node without IPv6.
     pub metrics_address: SocketAddr,
     pub node_placement: NodePlacement,
@@ -47,10 +51,13 @@ pub struct NodePlacement {
 pub struct Paths {
     pub cgroup_mount: PathBuf,
     pub sys: PathBuf,
+    pub proc_irq: PathBuf,
+    /// The folder of irqbalance's socket.
+    pub irqbalance: PathBuf,
     pub nri_socket: PathBuf,
     pub pod_resources_socket: PathBuf,
     pub system_bus: PathBuf,
-    /// The agent's own gRPC socket. Its folder also holds the lock that keeps a second agent out.
+    /// The agent's own gRPC socket. Its folder also holds the lock that keeps a second agent out, and steering's record.
     pub socket: PathBuf,
 }
 
@@ -67,6 +74,7 @@ impl Default for Config {
             repair: Repair::default(),
             reclaim: true,
             isolation: Isolation::default(),
+            steer: BTreeSet::new(),
             metrics_address: (Ipv6Addr::UNSPECIFIED, 9847).into(),
             node_placement: NodePlacement { enabled: true },
             paths: Paths::default(),
@@ -79,11 +87,19 @@ impl Default for Paths {
         Self {
             cgroup_mount: "/sys/fs/cgroup".into(),
             sys: "/sys".into(),
+            proc_irq: "/proc/irq".into(),
+            irqbalance: "/run/irqbalance".into(),
             nri_socket: "/var/run/nri/nri.sock".into(),
             pod_resources_socket: "/var/lib/kubelet/pod-resources/kubelet.sock".into(),
             system_bus: "/run/dbus/system_bus_socket".into(),
             socket: DEFAULT_SOCKET.into(),
         }
+    }
+}
+
+impl Paths {
+    pub fn steering_record(&self) -> PathBuf {
+        self.socket.with_file_name(numapod_noise::RECORD_FILE_NAME)
     }
 }
 

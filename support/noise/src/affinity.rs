@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
 use numapod_topology::{CpuSet, NodeId};
 
 use crate::mask;
@@ -12,14 +14,8 @@ use crate::mask;
 /// A mask of 8,192 CPUs has 2,304 bytes.
 const MAX_MASK_BYTES: usize = 4096;
 
-pub(crate) struct Affinity {
-    pub cpus: CpuSet,
-    /// From Linux 6.12 the mode tells which interrupts cannot move. Before that, only a write does.
-    pub is_read_only: bool,
-}
-
-pub(crate) fn interrupt_file(proc_irq: &Path, number: u32) -> PathBuf {
-    proc_irq.join(format!("{number}/smp_affinity"))
+pub(crate) fn interrupt_file(number: u32) -> String {
+    format!("{number}/smp_affinity")
 }
 
 /// The entries of a folder whose names are numbers.
@@ -31,26 +27,42 @@ pub(crate) fn numbers(folder: &Path) -> io::Result<BTreeSet<u32>> {
     Ok(numbers.into_iter().collect())
 }
 
-pub(crate) fn read(path: &Path) -> io::Result<Affinity> {
-    let file = File::open(path)?;
-    let cpus = parse_line(&file, mask::parse)?;
-    Ok(Affinity { cpus, is_read_only: file.metadata()?.permissions().readonly() })
-}
+/// An open folder. With thousands of files, walking the whole path to each would be much of the cost.
+pub(crate) struct Folder(File);
 
-/// The NUMA node of an interrupt's device, if it has one.
-pub(crate) fn device_node(proc_irq: &Path, number: u32) -> Option<NodeId> {
-    let file = File::open(proc_irq.join(format!("{number}/node"))).ok()?;
-    parse_line(&file, |text| text.trim().parse().ok().map(NodeId)).ok()
-}
+impl Folder {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        File::open(path).map(Self)
+    }
 
-/// The kernel renders these files whole, so one read is enough.
-fn parse_line<T>(mut file: &File, parse: impl FnOnce(&str) -> Option<T>) -> io::Result<T> {
-    let mut buffer = [0; MAX_MASK_BYTES];
-    let len = file.read(&mut buffer)?;
-    let value = str::from_utf8(&buffer[..len]).ok().and_then(parse);
-    value.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not in the kernel's format"))
-}
+    pub(crate) fn file(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        Ok(openat(&self.0, name, flags | OFlag::O_CLOEXEC, Mode::empty())?.into())
+    }
 
-pub(crate) fn write(path: &Path, cpus: &CpuSet) -> io::Result<()> {
-    File::options().write(true).truncate(true).open(path)?.write_all((mask::format(cpus) + "\n").as_bytes())
+    pub(crate) fn read(&self, name: &str) -> io::Result<CpuSet> {
+        self.parse_line(name, mask::parse)
+    }
+
+    pub(crate) fn write(&self, name: &str, cpus: &CpuSet) -> io::Result<()> {
+        self.file(name, OFlag::O_WRONLY | OFlag::O_TRUNC)?.write_all((mask::format(cpus) + "\n").as_bytes())
+    }
+
+    /// In `/proc/irq`. From Linux 6.12 the mode tells which interrupts cannot move. Before that, only a write does.
+    pub(crate) fn is_read_only(&self, number: u32) -> bool {
+        let found = nix::sys::stat::fstatat(&self.0, interrupt_file(number).as_str(), nix::fcntl::AtFlags::empty());
+        found.is_ok_and(|found| found.st_mode & Mode::S_IWUSR.bits() == 0)
+    }
+
+    /// In `/proc/irq`: the NUMA node of an interrupt's device, if it has one.
+    pub(crate) fn device_node(&self, number: u32) -> Option<NodeId> {
+        self.parse_line(&format!("{number}/node"), |text| text.trim().parse().ok().map(NodeId)).ok()
+    }
+
+    /// The kernel renders these files whole, so one read is enough.
+    fn parse_line<T>(&self, name: &str, parse: impl FnOnce(&str) -> Option<T>) -> io::Result<T> {
+        let mut buffer = [0; MAX_MASK_BYTES];
+        let len = self.file(name, OFlag::O_RDONLY)?.read(&mut buffer)?;
+        let value = str::from_utf8(&buffer[..len]).ok().and_then(parse);
+        value.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "it is not in the kernel's format"))
+    }
 }

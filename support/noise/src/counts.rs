@@ -3,13 +3,16 @@
 //! They come from `/sys/kernel/irq`, since `/proc/interrupts` reads as empty in a container.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
+use nix::fcntl::OFlag;
 use numapod_topology::{CpuId, CpuSet};
 
-use crate::affinity;
+use crate::affinity::{self, Folder};
+
+const MAX_FILE_BYTES: u64 = 1 << 17;
 
 /// Arm and RISC-V number their timers and the interrupts between CPUs as they do devices.
 const NO_DEVICES: [&str; 3] = ["arch_timer", "riscv-timer", "IPI"];
@@ -44,20 +47,25 @@ impl InterruptCounts {
             |what| io::Error::new(io::ErrorKind::InvalidData, format!("{what} is not in the kernel's format"));
         let possible = fs::read_to_string(sys.join("devices/system/cpu/possible"))?;
         let possible: CpuSet = possible.parse().map_err(|_| malformed("the list of possible CPUs"))?;
-        let (root, mut rows, mut text) = (sys.join("kernel/irq"), BTreeMap::new(), String::with_capacity(4096));
+        let (root, possible) = (sys.join("kernel/irq"), Vec::from_iter(&possible));
+        let (folder, mut rows, mut text) = (Folder::open(&root)?, BTreeMap::new(), Vec::with_capacity(4096));
         for number in affinity::numbers(&root)? {
-            text.clear();
-            let path = |file| root.join(format!("{number}/{file}"));
-            match File::open(path("per_cpu_count")).and_then(|mut file| file.read_to_string(&mut text)) {
+            let read = |name: &str, text: &mut Vec<u8>| {
+                text.clear();
+                folder.file(&format!("{number}/{name}"), OFlag::O_RDONLY)?.take(MAX_FILE_BYTES).read_to_end(text)
+            };
+            match read("per_cpu_count", &mut text) {
                 Ok(_) => {}
-                Err(_) if !path("").exists() => continue,
+                Err(_) if !root.join(number.to_string()).exists() => continue,
                 Err(error) => return Err(error),
             }
-            let fired = possible.iter().zip(text.trim().split(',')).filter(|(_, count)| *count != "0");
-            let counts: Option<Vec<_>> = fired.map(|(cpu, count)| Some((cpu, count.parse().ok()?))).collect();
-            let counts = counts.ok_or_else(|| malformed("a per_cpu_count"))?;
+            let cells = possible.iter().zip(text.trim_ascii().split(|byte| *byte == b','));
+            let fired = cells.filter(|(_, count)| !matches!(count, [b'0']));
+            let counts = fired.map(|(cpu, count)| Some((*cpu, str::from_utf8(count).ok()?.parse().ok()?)));
+            let counts: Vec<_> = counts.collect::<Option<_>>().ok_or_else(|| malformed("a per_cpu_count"))?;
             if !counts.is_empty() {
-                let devices = String::from_utf8_lossy(&fs::read(path("actions")).unwrap_or_default()).trim().to_owned();
+                let _unnamed = read("actions", &mut text);
+                let devices = String::from_utf8_lossy(text.trim_ascii()).into_owned();
                 if !NO_DEVICES.contains(&devices.as_str()) {
                     rows.insert(number, Row { devices, counts });
                 }

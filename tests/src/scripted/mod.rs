@@ -73,6 +73,7 @@ impl Node {
         let paths = json!({
             "cgroupMount": path("cgroup"), "sys": path("sys"), "nriSocket": path("nri.sock"),
             "podResourcesSocket": path("kubelet.sock"), "systemBus": path("bus.sock"), "socket": path("numapod.sock"),
+            "procIrq": path("proc/irq"), "irqbalance": path("run/irqbalance"),
         });
         let node = Self {
             agent: None,

@@ -3,6 +3,7 @@
 mod activity;
 mod capacity;
 mod findings;
+mod noise;
 mod page;
 mod pods;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use prometheus_client::registry::Registry;
 use super::trust::Trust;
 use crate::handle::Handle;
 use crate::health::SourceStatus;
+use noise::Noise;
 use page::Page;
 use usage::Usage;
 
@@ -31,8 +33,12 @@ pub(super) fn scrape(handle: &Handle) -> Result<String, fmt::Error> {
     let (snapshot, sources, is_alive) = (handle.snapshot(), handle.health.sources(), handle.is_alive());
     // A clone, so that the channel is not locked during the reads.
     let tree = handle.cgroups.borrow().clone();
-    let usage = tree.map(|tree| Usage::read(&tree, Trust::new(&snapshot, &sources, is_alive).measured_pods));
-    Scrape { snapshot, sources, is_alive, usage: usage.unwrap_or_default(), now: Timestamp::now() }.into_text()
+    let read = |tree| {
+        let usage = Usage::read(&tree, Trust::new(&snapshot, &sources, is_alive).measured_pods);
+        (usage, Noise::read(&tree, &snapshot, handle.interrupts.read()))
+    };
+    let (usage, noise) = tree.map(read).unwrap_or_default();
+    Scrape { snapshot, sources, is_alive, usage, noise, now: Timestamp::now() }.into_text()
 }
 
 /// All that one page is made from.
@@ -42,6 +48,7 @@ struct Scrape {
     sources: Vec<SourceStatus>,
     is_alive: bool,
     usage: Usage,
+    noise: Noise,
     now: Timestamp,
 }
 
@@ -65,6 +72,8 @@ impl Collector for Scrape {
         findings::write(page, &self.snapshot, &trust)?;
         activity::counters(page, &self.snapshot.counters)?;
         activity::agent(page, &self.snapshot, &self.sources)?;
+        // Without the allocation it is not known who has which CPUs.
+        self.noise.write(page, trust.allocation.map_or(&[], |_| trust.measured_pods))?;
         self.usage.write(page, trust.measured_pods)
     }
 }

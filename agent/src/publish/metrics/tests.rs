@@ -36,7 +36,10 @@ fn page_with(snapshot: Snapshot, down: &[Source], usage: Usage) -> String {
         age: Some(Duration::from_secs(2)),
     };
     let (sources, now) = (Source::ALL.map(status).into(), THEN + Duration::from_secs(90));
-    Scrape { snapshot: Arc::new(snapshot), sources, is_alive: true, usage, now }.into_text().unwrap()
+    let first = snapshot.pods.first().and_then(|pod| pod.containers.first());
+    let figures = BTreeMap::from_iter(first.map(|(_, cgroup)| (cgroup.clone(), 7)));
+    let noise = Noise { waited_us: figures.clone(), interrupts: figures };
+    Scrape { snapshot: Arc::new(snapshot), sources, is_alive: true, usage, noise, now }.into_text().unwrap()
 }
 
 /// Each series, without the prefix, and its value.
@@ -136,7 +139,9 @@ fn no_kind_of_finding_is_zero_unless_all_was_judged() {
     assert_eq!(kinds(page(unverified, &[])), 1);
 
     let (snapshot, usage) = (Arc::new(snapshot()), Usage::default());
-    let hung = Scrape { snapshot, sources: Vec::new(), is_alive: false, usage, now: THEN }.into_text().unwrap();
+    let hung = Scrape { snapshot, sources: Vec::new(), is_alive: false, usage, noise: Noise::default(), now: THEN }
+        .into_text()
+        .unwrap();
     assert!(names(&hung).is_disjoint(&["findings", "pod_state", "pods", "node_applied"].into()), "{hung}");
 }
 

@@ -6,6 +6,7 @@ mod commands;
 mod dra;
 mod expose;
 mod harm;
+mod noise;
 mod outages;
 mod placement;
 mod published;

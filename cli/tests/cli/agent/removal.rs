@@ -11,7 +11,7 @@ const NAMESPACE: &str = "numapod-system";
 const DAEMON_SET: &str = "--daemonset=numapod-system/numapod";
 
 /// With a DaemonSet that Helm installed and that has rolled out on `nodes`, and no agent yet.
-fn installed_on(nodes: &[&str]) -> Node {
+pub(super) fn installed_on(nodes: &[&str]) -> Node {
     let mut node = bare_node();
     let (labels, count) = (json!({"app": "agent"}), nodes.len());
     node.api.put(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}));
@@ -88,23 +88,23 @@ fn configured(node: &Node, args: &[&str]) -> Command {
     command
 }
 
-fn spawn(command: &mut Command) -> Child {
+pub(super) fn spawn(command: &mut Command) -> Child {
     command.stdout(Stdio::piped()).spawn().unwrap()
 }
 
 /// Its exit code and output. Meanwhile the node plays the kernel.
-fn finish(node: &mut Node, mut child: Child) -> (Option<i32>, String) {
+pub(super) fn finish(node: &mut Node, mut child: Child) -> (Option<i32>, String) {
     node.until("the command ends", |_| holds(child.try_wait()?.is_some()));
     let output = child.wait_with_output().unwrap();
     (output.status.code(), String::from_utf8(output.stdout).unwrap())
 }
 
-fn release(node: &mut Node, change: impl FnOnce(&mut Command) -> &mut Command) -> (Option<i32>, String) {
+pub(super) fn release(node: &mut Node, change: impl FnOnce(&mut Command) -> &mut Command) -> (Option<i32>, String) {
     let child = spawn(change(configured(node, &["release"]).env("NODE_NAME", "node1")));
     finish(node, child)
 }
 
-fn start_hook(node: &Node, seconds: &str) -> Child {
+pub(super) fn start_hook(node: &Node, seconds: &str) -> Child {
     spawn(node.command().args(["uninstall-hook", DAEMON_SET, "--timeout", seconds]))
 }
 

@@ -64,7 +64,7 @@ impl Host {
 
     /// Gives an interrupt the mode of one that the kernel manages.
     pub fn manage(&self, number: u32) {
-        let path = self.roots().to_write(Target::Interrupt(number));
+        let path = self.roots().path(Target::Interrupt(number));
         fs::set_permissions(path, fs::Permissions::from_mode(0o444)).expect("the interrupt exists");
     }
 
@@ -78,12 +78,12 @@ impl Host {
     }
 
     pub fn set(&self, target: Target, list: &str) {
-        self.write(self.roots().to_write(target), &mask::format(&list.parse().expect("a CPU list")));
+        self.write(self.roots().path(target), &mask::format(&list.parse().expect("a CPU list")));
     }
 
     /// As a list. Empty in the middle of a write.
     pub fn get(&self, target: Target) -> String {
-        let text = fs::read_to_string(self.roots().to_write(target)).expect("the mask exists");
+        let text = fs::read_to_string(self.roots().path(target)).expect("the mask exists");
         mask::parse(&text).unwrap_or_default().to_string()
     }
 

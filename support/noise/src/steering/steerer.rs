@@ -10,9 +10,9 @@ use numapod_topology::CpuSet;
 
 use super::ban;
 use super::goal::{Goal, Steer};
-use super::irqbalance::{self, Irqbalance};
+use super::irqbalance::{self, Irqbalance, Setup};
 use super::masks::{self, Found, Limits};
-use super::roots::Roots;
+use super::roots::{Folders, Roots};
 use crate::affinity;
 use crate::record::{Ban, Record, Target};
 
@@ -34,6 +34,7 @@ pub enum Step {
 
 pub struct Steerer {
     roots: Roots,
+    folders: Folders,
     boot: String,
     /// As it is saved.
     record: Record,
@@ -70,6 +71,7 @@ impl Steerer {
         });
         let record = record.unwrap_or_default();
         Self {
+            folders: roots.open(),
             roots,
             boot,
             refused: record.refused.clone(),
@@ -109,14 +111,14 @@ impl Steerer {
     /// Brings the host to the goal. Call it when that changes, and every few seconds: it is cheap when nothing has.
     pub fn look(&mut self, goal: &Goal) {
         let irqbalance = self.ask_irqbalance(goal);
+        if let Some(Irqbalance::Running(setup)) = &irqbalance {
+            self.note_ban_taken_up(setup, goal);
+        }
         self.looks_since_pass = self.looks_since_pass.saturating_add(1);
         self.looks_since_sent = self.looks_since_sent.saturating_add(1);
         let is_retry = self.must_retry && self.looks_since_pass >= self.retry_interval;
         let is_news = self.goal.as_ref() != Some(goal) || irqbalance != self.irqbalance;
-        let is_ban_due = self.awaited_ban().is_some_and(|ban| {
-            let is_shown = matches!(&irqbalance, Some(Irqbalance::Running(setup)) if setup.banned_cpus == ban.told);
-            (is_shown && self.is_ban_sent()) || self.looks_since_sent.is_multiple_of(LOOKS_FOR_BAN)
-        });
+        let is_ban_due = self.awaited_ban().is_some() && self.looks_since_sent.is_multiple_of(LOOKS_FOR_BAN);
         if is_news || is_retry || is_ban_due || self.have_masks_changed(goal) {
             for step in self.plan_with(irqbalance, goal) {
                 if !self.carry_out(step) {
@@ -131,6 +133,20 @@ impl Steerer {
     /// Reads everything, and gives the steps to the goal in their order.
     pub fn plan(&mut self, goal: &Goal) -> Vec<Step> {
         self.plan_with(self.ask_irqbalance(goal), goal)
+    }
+
+    /// That is no news, so it needs no reading of every mask.
+    fn note_ban_taken_up(&mut self, setup: &Setup, goal: &Goal) {
+        let is_shown =
+            self.awaited_ban().is_some_and(|ban| ban.instance == setup.instance && ban.told == setup.banned_cpus);
+        if is_shown && self.is_ban_sent() && self.goal.as_ref() == Some(goal) {
+            let ban = ban::plan(setup, self.record.ban.as_ref(), true, goal).record;
+            if self.save(Record { ban, ..self.record.clone() })
+                && let Some(Irqbalance::Running(last)) = &mut self.irqbalance
+            {
+                last.banned_cpus.clone_from(&setup.banned_cpus);
+            }
+        }
     }
 
     fn awaited_ban(&self) -> Option<&Ban> {
@@ -160,10 +176,10 @@ impl Steerer {
         let next = self.found.range((Excluded(self.last_read), Unbounded)).chain(self.found.range(..=self.last_read));
         for (&target, found) in next.filter(|(_, found)| found.can_move).take(MASKS_PER_LOOK) {
             self.last_read = target;
-            let Ok(now) = affinity::read(&self.roots.to_read(target)) else { return true };
+            let Ok(now) = self.folders.read(target) else { return true };
             // irqbalance's own moves within the node pool need no answer.
-            let matters = || self.record.masks.contains_key(&target) || goal.clears(Steer::of(target), &now.cpus);
-            if now.cpus != found.cpus && matters() {
+            let matters = || self.record.masks.contains_key(&target) || goal.clears(Steer::of(target), &now);
+            if now != found.cpus && matters() {
                 return true;
             }
         }
@@ -195,11 +211,11 @@ impl Steerer {
 
     fn read_masks(&mut self, goal: &Goal) {
         let (mut targets, before) = (Vec::new(), std::mem::take(&mut self.found));
-        self.listed = None;
+        (self.folders, self.listed) = (self.roots.open(), None);
         if self.concerns(Steer::Interrupts, goal) {
             targets.push(Target::DefaultAffinity);
             // An empty folder in the place of the mount must not pass for a machine with no interrupts.
-            let default = affinity::read(&self.roots.to_read(Target::DefaultAffinity));
+            let default = self.folders.read(Target::DefaultAffinity);
             match default.and_then(|_| affinity::numbers(&self.roots.proc_irq)) {
                 Ok(listed) => {
                     self.refused.retain(|number| listed.contains(number));
@@ -212,25 +228,31 @@ impl Steerer {
         }
         targets.extend(self.concerns(Steer::Workqueues, goal).then_some(Target::Workqueues));
         for target in targets {
-            match (target, affinity::read(&self.roots.to_read(target))) {
-                (Target::Interrupt(number), Ok(read)) => {
-                    let last = before.get(&target);
-                    // A number can pass to another device, which shows as a mask that numapod did not write.
-                    if last.is_some_and(|last| last.cpus != read.cpus) {
-                        self.refused.remove(&number);
-                    }
-                    let node = last.filter(|last| last.cpus == read.cpus).map(|last| last.node);
-                    let node = node.unwrap_or_else(|| affinity::device_node(&self.roots.proc_irq, number));
-                    let can_move = !read.is_read_only && !self.refused.contains(&number);
-                    self.found.insert(target, Found { cpus: read.cpus, node, can_move });
+            match self.folders.read(target) {
+                // The kernel takes no empty mask, so one could never be put back.
+                Ok(cpus) if cpus.is_empty() => {}
+                Ok(cpus) => {
+                    let found = self.describe(target, cpus, before.get(&target));
+                    self.found.insert(target, found);
                 }
-                (_, Ok(read)) => drop(self.found.insert(target, Found { cpus: read.cpus, node: None, can_move: true })),
-                (Target::Interrupt(_), Err(error)) if error.kind() == io::ErrorKind::NotFound => {}
-                (_, Err(error)) => self.fail("read", target, &error),
+                Err(error) if error.kind() == io::ErrorKind::NotFound && matches!(target, Target::Interrupt(_)) => {}
+                Err(error) => self.fail("read", target, &error),
             }
         }
-        // The kernel takes no empty mask, so one could never be put back.
-        self.found.retain(|_, found| !found.cpus.is_empty());
+    }
+
+    fn describe(&mut self, target: Target, cpus: CpuSet, last: Option<&Found>) -> Found {
+        let (Target::Interrupt(number), Ok(folder)) = (target, &self.folders.proc_irq) else {
+            return Found { cpus, node: None, can_move: true };
+        };
+        match last {
+            Some(last) if last.cpus == cpus => return last.clone(),
+            // A number can pass to another device, which shows as a mask that numapod did not write.
+            Some(_) => drop(self.refused.remove(&number)),
+            None => {}
+        }
+        let can_move = !self.refused.contains(&number) && !folder.is_read_only(number);
+        Found { cpus, node: folder.device_node(number), can_move }
     }
 
     fn plan_ban(&mut self, goal: &Goal, record: &mut Record) -> Option<Step> {
@@ -320,7 +342,7 @@ impl Steerer {
 
     fn write(&mut self, target: Target, cpus: CpuSet) {
         let Some(found) = self.found.get_mut(&target) else { return };
-        let Err(error) = affinity::write(&self.roots.to_write(target), &cpus) else { return found.cpus = cpus };
+        let Err(error) = self.folders.write(target, &cpus) else { return found.cpus = cpus };
         let is_original = self.record.masks.get(&target).is_some_and(|changed| changed.original == cpus);
         match (target, error.raw_os_error().map(Errno::from_raw)) {
             (Target::Interrupt(_), Some(Errno::ENOENT)) => {}
@@ -349,7 +371,7 @@ impl Steerer {
             }
             _ => "it is tried again".into(),
         };
-        let line = || format!("cannot {action} {}: {error}; {fix}", self.roots.to_write(target).display());
+        let line = || format!("cannot {action} {}: {error}; {fix}", self.roots.path(target).display());
         self.problems.entry(kind.as_str()).or_insert_with(line);
         self.must_retry = true;
     }

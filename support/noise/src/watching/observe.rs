@@ -8,9 +8,10 @@ use std::{fs, io};
 use numapod_topology::{CpuId, CpuSet};
 
 use super::threads::{Ran, Runner, Threads};
+use crate::affinity::Folder;
 use crate::counts::{InterruptCounts, increase};
+use crate::mask;
 use crate::record::{Record, boot_id};
-use crate::{affinity, mask};
 
 #[derive(Clone, Debug)]
 pub struct Roots {
@@ -122,11 +123,11 @@ impl Watch {
 fn fired(roots: &Roots, cpus: &CpuSet, before: &InterruptCounts, after: &InterruptCounts) -> BTreeMap<u32, Interrupt> {
     let record = Record::load(&roots.record, &boot_id(&roots.proc));
     let refused: BTreeSet<u32> = record.map(|record| record.refused).unwrap_or_default();
-    let mut interrupts = BTreeMap::new();
+    let (proc_irq, mut interrupts) = (Folder::open(&roots.proc.join("irq")), BTreeMap::new());
     for firings in after.since(before).filter(|firings| cpus.contains(firings.cpu)) {
         let interrupt = interrupts.entry(firings.number).or_insert_with(|| {
-            let mask = affinity::read(&affinity::interrupt_file(&roots.proc.join("irq"), firings.number));
-            let can_move = !refused.contains(&firings.number) && !mask.is_ok_and(|mask| mask.is_read_only);
+            let is_read_only = proc_irq.as_ref().is_ok_and(|folder| folder.is_read_only(firings.number));
+            let can_move = !is_read_only && !refused.contains(&firings.number);
             Interrupt { devices: firings.devices.into(), can_move, by_cpu: BTreeMap::new() }
         });
         interrupt.by_cpu.insert(firings.cpu, firings.count);

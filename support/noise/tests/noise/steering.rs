@@ -1,6 +1,10 @@
 use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixListener;
 
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use numapod_noise::scripted::{Host, Irqbalance};
 use numapod_noise::steering::Target::{self, DefaultAffinity, Interrupt, Workqueues};
 use numapod_noise::steering::{Goal, Steer, Steerer};
@@ -256,6 +260,41 @@ fn a_kill_after_any_write_loses_no_original_value() {
             }
         }
     }
+}
+
+/// Carries out a plan while interrupt 25's mask is a link to a file that fails writes.
+fn steer_with_a_failing_write(steerer: &mut Steerer, host: &Host, file: &str) {
+    let (steps, mask) = (steerer.plan(&off("2-3")), host.roots().proc_irq.join("25/smp_affinity"));
+    fs::remove_file(&mask).and_then(|()| symlink(file, &mask)).expect("a link");
+    assert!(steps.into_iter().all(|step| steerer.carry_out(step)));
+    host.set(ON_NODE_0, "0-15");
+}
+
+#[test]
+fn an_interrupt_that_the_kernel_refuses_to_move_is_not_tried_again() {
+    let (_folder, host) = host();
+    // Writes to it give EPERM.
+    let sealed = memfd_create("mask", MFdFlags::MFD_ALLOW_SEALING).unwrap();
+    fcntl(&sealed, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_WRITE)).unwrap();
+    let mut first = steerer(&host);
+    steer_with_a_failing_write(&mut first, &host, &format!("/proc/self/fd/{}", sealed.as_raw_fd()));
+    for mut steerer in [first, steerer(&host)] {
+        steerer.look(&off("2-4"));
+        assert_eq!((steerer.staying(), steerer.problems()), (&[25, 28].into(), vec![]));
+        assert_eq!([host.get(ON_NODE_0), host.get(ANYWHERE)], ["0-15", "0-1,5-15"]);
+    }
+    release(&host, None);
+}
+
+#[test]
+fn an_interrupt_with_no_free_vector_on_its_node_gets_the_whole_node_pool() {
+    let (_folder, host) = host();
+    let mut steerer = steerer(&host);
+    steer_with_a_failing_write(&mut steerer, &host, "/dev/full");
+    steerer.look(&off("2-3"));
+    assert_eq!(host.get(ON_NODE_0), "0-1,4-15");
+    release(&host, None);
+    assert_eq!(masks(&host), ORIGINAL);
 }
 
 #[test]
