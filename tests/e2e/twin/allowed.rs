@@ -4,6 +4,7 @@ use std::fs;
 
 use anyhow::{Result, ensure};
 use numapod_tests::lab::{DEVICE_PROGRAMS, RECORD, quota_cpus, repository};
+use numapod_topology::CpuSet;
 
 /// A setting of one cgroup that has another value than on the node without numapod.
 pub(super) struct Difference<'a> {
@@ -24,6 +25,7 @@ pub(super) struct Difference<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Agent {
     Defaults,
+    /// And steering.
     Partitions,
     /// It has been uninstalled, and nothing has reset what it repaired.
     Removed,
@@ -66,6 +68,15 @@ const ALLOWED: [Allowed; 5] = [
 
 fn is_installed(difference: &Difference) -> bool {
     matches!(difference.agent, Agent::Defaults | Agent::Partitions)
+}
+
+/// A mask is as without numapod, unless steering has to take the pod sets out of it. It is then off them, and has
+/// gained no CPU unless it would have none.
+pub(super) fn is_mask_allowed(stock: &CpuSet, found: &CpuSet, pod_sets: &CpuSet, agent: Agent) -> bool {
+    if agent != Agent::Partitions || stock.is_disjoint(pod_sets) {
+        return found == stock;
+    }
+    found.is_disjoint(pod_sets) && (found.is_subset(stock) || stock.is_subset(pod_sets))
 }
 
 impl Difference<'_> {

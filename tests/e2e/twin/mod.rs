@@ -1,4 +1,5 @@
 //! One set of pods lives the same life twice, without numapod and with it, and every setting of every cgroup is compared.
+//! So are the masks of interrupts and workqueues.
 
 mod allowed;
 mod pods;
@@ -6,6 +7,7 @@ mod reading;
 
 use anyhow::{Result, ensure};
 use numapod_tests::lab::{DEVICE_PROGRAMS, Lab, eventually, scenario, throughout, within};
+use serde_json::json;
 
 use self::allowed::Agent;
 use self::reading::Reading;
@@ -82,13 +84,15 @@ fn live_with(lab: &Lab, stock: &Stock) -> Result<()> {
     lab.replace_agent()?;
     compare("an agent restart", &stock.reloaded, Agent::Defaults)?;
 
-    lab.install(&partitions())?;
+    let mut steering_too = partitions();
+    steering_too["steer"] = json!(["interrupts", "workqueues"]);
+    lab.install(&steering_too)?;
     lab.until("there is a partition", |view| {
         let state = view.pod_cgroup("pinned")?.file("cpuset.cpus.partition")?;
         ensure!(state == "root", "pinned is {state}");
         Ok(())
     })?;
-    compare("a change to partitions", &stock.reloaded, Agent::Partitions)?;
+    compare("a change to partitions and steering", &stock.reloaded, Agent::Partitions)?;
     lab.uninstall()?;
     compare("the removal", &stock.reloaded, Agent::Removed)?;
     pods::resize(lab, true)?;

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use numapod_tests::lab::{AGENT_NAMESPACE, Cgroup, Lab, View, eventually};
+use numapod_topology::CpuSet;
 
-use super::allowed::{Agent, Difference};
+use super::allowed::{Agent, Difference, is_mask_allowed};
 use super::pods::{EXCLUSIVE, WITH_DEVICES};
+use crate::masks::Masks;
 
 const SANDBOX: &str = "(sandbox)";
 
@@ -20,7 +22,12 @@ struct Entry {
 }
 
 /// Each cgroup under `kubepods`, but for those of numapod's own pods, which have no twin.
-pub(super) struct Reading(BTreeMap<String, Entry>);
+pub(super) struct Reading {
+    cgroups: BTreeMap<String, Entry>,
+    masks: Masks,
+    /// The CPUs that BestEffort pods are kept off.
+    pod_sets: CpuSet,
+}
 
 /// By id, from the names of the kubelet's logs, since the static pod has no status to give them.
 fn container_names(lab: &Lab) -> Result<BTreeMap<String, String>> {
@@ -69,20 +76,21 @@ impl Reading {
                 }
             }
             ensure!(settings.is_empty(), "these are new: {:?}", settings.keys());
-            Ok(Self(entries))
+            let pod_sets = &view.kernel.online - &view.kernel.qos("besteffort")?.effective_cpus()?;
+            Ok(Self { cgroups: entries, masks: Masks::read(lab)?, pod_sets })
         })
     }
 
     pub(super) fn setting(&self, cgroup: &str, name: &str) -> &str {
-        self.0.get(cgroup).and_then(|entry| entry.settings.get(name)).map_or("(absent)", String::as_str)
+        self.cgroups.get(cgroup).and_then(|entry| entry.settings.get(name)).map_or("(absent)", String::as_str)
     }
 
     /// A line for each difference from `stock` that is not allowed.
     pub(super) fn forbidden_differences(&self, stock: &Self, stock_at_start: &Self, agent: Agent) -> Vec<String> {
-        let missing = stock.0.keys().filter(|cgroup| !self.0.contains_key(*cgroup));
+        let missing = stock.cgroups.keys().filter(|cgroup| !self.cgroups.contains_key(*cgroup));
         let mut lines = Vec::from_iter(missing.map(|cgroup| format!("{cgroup} is missing")));
-        for (cgroup, entry) in &self.0 {
-            let Some(twin) = stock.0.get(cgroup) else {
+        for (cgroup, entry) in &self.cgroups {
+            let Some(twin) = stock.cgroups.get(cgroup) else {
                 lines.push(format!("{cgroup} has no twin"));
                 continue;
             };
@@ -102,6 +110,12 @@ impl Reading {
                 if it.found != it.stock && !it.is_allowed() {
                     lines.push(format!("{cgroup}: {name} is {:?}, and {:?} without numapod", it.found, it.stock));
                 }
+            }
+        }
+        for path in BTreeSet::from_iter(self.masks.0.keys().chain(stock.masks.0.keys())) {
+            let (twin, found) = (stock.masks.0.get(path), self.masks.0.get(path));
+            if !twin.zip(found).is_some_and(|(twin, found)| is_mask_allowed(twin, found, &self.pod_sets, agent)) {
+                lines.push(format!("{path} is {found:?}, and {twin:?} without numapod"));
             }
         }
         lines

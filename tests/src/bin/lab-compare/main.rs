@@ -16,8 +16,8 @@ use crate::workload::{Outcome, Workload};
 /// On the running lab it goes through four set-ups. With --kubeconfig it measures one node as it is set up.
 #[derive(Parser)]
 struct Args {
-    /// Runs of the workload for each set-up
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    /// Runs of the workload for each set-up. The set-ups take turns
+    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
     /// Length of each run's load
     #[arg(long, default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=300))]
@@ -42,25 +42,30 @@ struct Args {
     image: String,
 }
 
-fn on_the_lab(args: &Args) -> Result<Vec<(&'static str, Outcome)>> {
+/// The set-ups take turns, so that a slow spell of the host falls on them all.
+fn on_the_lab(args: &Args) -> Result<[(&'static str, Outcome); 4]> {
     let lab = Lab::connect()?;
-    let workload = Workload { cluster: &lab, node: NODE, image: BUSYBOX, runs: args.runs, seconds: args.seconds };
+    let workload = Workload { cluster: &lab, node: NODE, image: BUSYBOX, seconds: args.seconds };
+    let quiet = json!({"isolation": "partition", "reservedCpus": "0-1", "steer": ["interrupts", "workqueues"]});
     let set_ups = [
         ("Stock kubelet", CpuPolicy::None, None),
         ("Static policy", CpuPolicy::Static, None),
         ("numapod", CpuPolicy::None, Some(json!({}))),
-        ("numapod with partitions", CpuPolicy::None, Some(json!({"isolation": "partition", "reservedCpus": "0-1"}))),
+        ("numapod with partitions and steering", CpuPolicy::None, Some(quiet)),
     ];
     lab.keep_only(&[])?;
-    lab.uninstall()?;
-    let mut outcomes = Vec::new();
-    for (name, policy, values) in set_ups {
-        eprintln!("compare: {name}");
-        lab.set_cpu_policy(policy)?;
-        if let Some(values) = values {
-            lab.install(&values)?;
+    let mut outcomes = set_ups.each_ref().map(|(name, ..)| (*name, Outcome::default()));
+    for run in 1..=args.runs {
+        // This also puts back the masks that the last set-up steered.
+        lab.uninstall()?;
+        for ((name, policy, values), (_, outcome)) in set_ups.iter().zip(&mut outcomes) {
+            eprintln!("compare: {name}, {run} of {}", args.runs);
+            lab.set_cpu_policy(*policy)?;
+            if let Some(values) = values {
+                lab.install(values)?;
+            }
+            workload.measure(1, outcome)?;
         }
-        outcomes.push((name, workload.measure()?));
     }
     Ok(outcomes)
 }
@@ -70,11 +75,16 @@ fn main() -> Result<()> {
     if let (Some(kubeconfig), Some(node), Some(shell)) = (&args.kubeconfig, &args.node, &args.node_shell) {
         let kubectl = vec!["kubectl".into(), "--kubeconfig".into(), kubeconfig.clone()];
         let cluster = Cluster::new(kubectl, shell.split_whitespace().map(String::from).collect());
-        let workload = Workload { cluster: &cluster, node, image: &args.image, runs: args.runs, seconds: args.seconds };
-        table::print(&[(node, workload.measure()?)]);
+        let workload = Workload { cluster: &cluster, node, image: &args.image, seconds: args.seconds };
+        let mut outcome = Outcome::default();
+        workload.measure(args.runs, &mut outcome)?;
+        table::print(&[(node, outcome)]);
     } else {
         if !args.only_starts {
-            table::print(&on_the_lab(&args)?);
+            let outcomes = on_the_lab(&args)?;
+            table::print(&outcomes);
+            let [_, (_, static_policy), (_, cpusets), (_, steered)] = &outcomes;
+            table::print_targets(static_policy, cpusets, steered);
         }
         if args.starts > 0 {
             table::print_starts(&starts::measure(&Lab::connect()?, args.starts)?);

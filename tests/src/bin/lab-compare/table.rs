@@ -3,12 +3,16 @@
 use crate::starts::{Start, Starts};
 use crate::workload::{Outcome, REPAIR_LIMIT_SECONDS, Repair, Run};
 
-/// The median, with the least and the most.
-fn spread(values: impl Iterator<Item = f64>, decimals: usize) -> Option<String> {
+/// The least, the median and the most.
+fn summary(values: impl Iterator<Item = f64>) -> Option<[f64; 3]> {
     let mut values = Vec::from_iter(values);
     values.sort_by(f64::total_cmp);
-    let (least, most) = (values.first()?, values.last()?);
-    let median = f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]);
+    let (least, most) = (*values.first()?, *values.last()?);
+    Some([least, f64::midpoint(values[(values.len() - 1) / 2], values[values.len() / 2]), most])
+}
+
+fn spread(values: impl Iterator<Item = f64>, decimals: usize) -> Option<String> {
+    let [least, median, most] = summary(values)?;
     Some(format!("{median:.decimals$} ({least:.decimals$} to {most:.decimals$})"))
 }
 
@@ -22,7 +26,7 @@ fn cell(outcome: &Outcome, decimals: usize, otherwise: &str, value: impl Fn(&Run
     }
 }
 
-fn column(outcome: &Outcome) -> [(&'static str, String); 8] {
+fn column(outcome: &Outcome) -> [(&'static str, String); 9] {
     let always = |decimals, value: fn(&Run) -> f64| cell(outcome, decimals, "", |run| Some(value(run)));
     let unrepaired = if outcome.runs.iter().all(|run| matches!(run.repair, Repair::NoCpuset)) {
         "has no cpuset".into()
@@ -33,6 +37,7 @@ fn column(outcome: &Outcome) -> [(&'static str, String); 8] {
     [
         ("Primary's involuntary context switches a second", always(1, |run| run.switches_per_second)),
         ("Primary's run-queue wait, ms a second", always(1, |run| run.wait_millis_per_second)),
+        ("Device interrupts on the primary's CPUs, a second", always(1, |run| run.interrupts_per_second)),
         ("Primary's throttled periods", always(0, |run| run.throttled_periods)),
         (
             "Exclusive CPUs to keep the sidecars off the primary and on its node",
@@ -52,6 +57,26 @@ pub(crate) fn print(outcomes: &[(&str, Outcome)]) {
     for (row, (measure, _)) in columns.first().into_iter().flatten().enumerate() {
         println!("| {measure} | {} |", Vec::from_iter(columns.iter().map(|cells| cells[row].1.as_str())).join(" | "));
     }
+}
+
+pub(crate) fn print_targets(static_policy: &Outcome, cpusets: &Outcome, steered: &Outcome) {
+    let row = |measure: &str, outcome: &Outcome, value: fn(&Run) -> f64, target: f64| {
+        let median = |outcome: &Outcome| summary(outcome.runs.iter().map(value)).map_or(0.0, |[_, median, _]| median);
+        let (own, base) = (median(outcome), median(static_policy));
+        if base > 0.0 {
+            println!(
+                "| {measure} | {:.2} | {target} | {} |",
+                own / base,
+                if own <= base * target { "yes" } else { "no" }
+            );
+        } else {
+            println!("| {measure} | {own:.1} against none | {target} | cannot tell |");
+        }
+    };
+    println!("\n| Median, over the static policy's | Ratio | Target, at most | Met |\n|---|--:|--:|---|");
+    row("Run-queue wait, with cpusets alone", cpusets, |run| run.wait_millis_per_second, 1.0);
+    row("Run-queue wait, with partitions and steering", steered, |run| run.wait_millis_per_second, 0.1);
+    row("Device interrupts, with partitions and steering", steered, |run| run.interrupts_per_second, 0.1);
 }
 
 /// The ratio is of the means, as a median of times that come in steps of a second jumps by a whole step.

@@ -18,6 +18,8 @@ pub(crate) struct Run {
     pub switches_per_second: f64,
     pub wait_millis_per_second: f64,
     pub throttled_periods: f64,
+    /// On the CPUs that the primary may use.
+    pub interrupts_per_second: f64,
     /// `None` if the kubelet found it infeasible.
     pub resize: Option<Duration>,
     pub restarts: u64,
@@ -30,53 +32,57 @@ pub(crate) enum Repair {
     After(Duration),
 }
 
+#[derive(Default)]
 pub(crate) struct Outcome {
     pub runs: Vec<Run>,
     /// The fewest exclusive CPUs with which the sidecars were off the primary and on its node, if they ever were.
     pub exclusive_cpus: Option<usize>,
+    can_resize: bool,
 }
 
 pub(crate) struct Workload<'a> {
     pub cluster: &'a Cluster,
     pub node: &'a str,
     pub image: &'a str,
-    pub runs: u32,
     pub seconds: u32,
 }
 
 impl Workload<'_> {
-    pub(crate) fn measure(&self) -> Result<Outcome> {
-        let outcome = self.measure_and_leave_pods();
-        let removed = self.cluster.delete(&[POD, NOISY[0], NOISY[1]]);
-        outcome.and_then(|outcome| removed.map(|()| outcome))
+    /// Adds this many runs to the set-up's outcome.
+    pub(crate) fn measure(&self, runs: u32, outcome: &mut Outcome) -> Result<()> {
+        let measured = self.measure_and_leave_pods(runs, outcome);
+        measured.and(self.cluster.delete(&[POD, NOISY[0], NOISY[1]]))
     }
 
-    fn measure_and_leave_pods(&self) -> Result<Outcome> {
+    fn measure_and_leave_pods(&self, runs: u32, outcome: &mut Outcome) -> Result<()> {
         // Together the noisy pods have a loop for each CPU, so no CPU that they may use is ever idle.
         let cpus = self.cluster.kernel()?.online.len();
         let noisy = |name| self.pod(name, [self.busy(Container::new("noise").request("cpu", "100m"), cpus / 2)]);
         self.cluster.start(&NOISY.map(noisy))?;
 
         // An untimed round first, so that no run pays for the first use of an image or of code.
-        self.cluster.start(&[self.primary("500m")])?;
-        let mut outcome = Outcome { runs: Vec::new(), exclusive_cpus: exclusive_cpus(&self.settled_view()?)? };
-        let can_resize = self.can_resize()?;
-        self.cluster.delete(&[POD])?;
+        let is_first = outcome.runs.is_empty();
+        if is_first {
+            self.cluster.start(&[self.primary("500m")])?;
+            outcome.exclusive_cpus = exclusive_cpus(&self.settled_view()?)?;
+            outcome.can_resize = self.can_resize()?;
+            self.cluster.delete(&[POD])?;
+        }
 
-        for _ in 0..self.runs {
+        for _ in 0..runs {
             let started = Instant::now();
             self.cluster.create(&[self.primary("500m")])?;
             self.watch_for("condition=Ready")?;
             let start = started.elapsed();
-            outcome.runs.push(self.run(&self.settled_view()?, start, cpus / 2, can_resize)?);
+            outcome.runs.push(self.run(&self.settled_view()?, start, cpus / 2, outcome.can_resize)?);
             self.cluster.delete(&[POD])?;
         }
         // The static policy can keep sidecars on the node only by giving each a whole CPU.
-        if outcome.exclusive_cpus.is_none() {
+        if is_first && outcome.exclusive_cpus.is_none() {
             self.cluster.start(&[self.primary("1")])?;
             outcome.exclusive_cpus = exclusive_cpus(&self.settled_view()?)?;
         }
-        Ok(outcome)
+        Ok(())
     }
 
     /// The loops stop themselves at once, so that pods start and resize on a quiet node. `load.sh` wakes them.
@@ -110,7 +116,7 @@ impl Workload<'_> {
     }
 
     fn run(&self, view: &View, start: Duration, host_loops: usize, can_resize: bool) -> Result<Run> {
-        let [switches, waited_nanos, throttled_periods] = self.load(view, host_loops)?;
+        let [switches, waited_nanos, throttled_periods, interrupts] = self.load(view, host_loops)?;
         let repair = self.repair(view)?;
         let resize = can_resize.then(|| self.time_resize()).transpose()?;
         Ok(Run {
@@ -118,30 +124,32 @@ impl Workload<'_> {
             switches_per_second: switches / f64::from(self.seconds),
             wait_millis_per_second: waited_nanos / 1e6 / f64::from(self.seconds),
             throttled_periods,
+            interrupts_per_second: interrupts / f64::from(self.seconds),
             resize,
             restarts: self.cluster.pod(POD)?.restarts(),
             repair,
         })
     }
 
-    /// What the three totals of `load.sh` grew by.
-    fn load(&self, view: &View, host_loops: usize) -> Result<[f64; 3]> {
+    /// What the four totals of `load.sh` grew by.
+    fn load(&self, view: &View, host_loops: usize) -> Result<[f64; 4]> {
         let members = ["app", SIDECARS[0], SIDECARS[1]].map(|container| (POD, container));
         let mut loaded = Vec::new();
         for (pod, container) in members.into_iter().chain(NOISY.map(|pod| (pod, "noise"))) {
             loaded.push(view.container(pod, container)?.path.as_str());
         }
         let printed = self.cluster.ssh(&format!(
-            "seconds={} host_loops={host_loops} primary={} pod={} loaded=({})\n{}",
+            "seconds={} host_loops={host_loops} primary={} pod={} loaded=({}) cpus='{}'\n{}",
             self.seconds,
             loaded[0],
             view.pod_cgroup(POD)?.path,
             loaded.join(" "),
+            String::from_iter(view.cpus(POD, "app")?.iter().map(|cpu| format!(" CPU{cpu} "))),
             include_str!("load.sh"),
         ))?;
         let totals: Vec<f64> = printed.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
-        let totals: [f64; 6] = totals.try_into().ok().with_context(|| format!("unexpected totals: {printed}"))?;
-        Ok([0, 1, 2].map(|index| totals[index + 3] - totals[index]))
+        let totals: [f64; 8] = totals.try_into().ok().with_context(|| format!("unexpected totals: {printed}"))?;
+        Ok([0, 1, 2, 3].map(|index| totals[index + 4] - totals[index]))
     }
 
     fn repair(&self, view: &View) -> Result<Repair> {
