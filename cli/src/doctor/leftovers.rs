@@ -13,8 +13,9 @@ const NAME: &str = "leftovers";
 /// For a node on which no agent answers.
 pub(super) fn check(states: &States, machine: &Machine, paths: &Paths) -> Check {
     let record = paths.steering_record();
-    let steered = || record.exists().then(|| format!("it has steered the masks in {}", record.display()));
-    match sign_of_numapod(states, machine).or_else(steered) {
+    let steered = record.exists().then(|| format!("it has steered the masks in {}", record.display()));
+    match sign_of_numapod(states, machine).into_iter().chain(steered).reduce(|first, second| first + ", and " + &second)
+    {
         Some(sign) => Check::fail(
             NAME,
             format!("no agent answers, but numapod's placements are in force: {sign}"),
