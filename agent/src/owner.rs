@@ -320,7 +320,4 @@ fn log_changes(before: &Snapshot, after: &Snapshot) {
     for warning in after.warnings.iter().filter(|warning| !before.warnings.contains(warning)) {
         tracing::warn!("{warning}");
     }
-    if after.released && !before.released {
-        tracing::info!("release complete: nothing of numapod's is left on this node");
-    }
 }
