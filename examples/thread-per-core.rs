@@ -18,6 +18,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // A worker stops when its sender is dropped. That of `None` is not pinned, for a time with no exclusive CPUs.
     let mut workers: BTreeMap<Option<usize>, Sender<()>> = BTreeMap::new();
     loop {
+        // The file is missing only if no agent ran as the container was created. To exit gets it a new container.
         let cpus = parse(&fs::read_to_string(ASSIGNED)?)?;
         let wanted = if cpus.is_empty() { vec![None] } else { cpus.into_iter().map(Some).collect() };
         workers.retain(|cpu, _| wanted.contains(cpu));
@@ -43,14 +44,19 @@ fn parse(list: &str) -> Result<BTreeSet<usize>, Box<dyn Error>> {
 }
 
 fn work(cpu: Option<usize>, stop: &Receiver<()>) -> nix::Result<()> {
-    if let Some(cpu) = cpu {
-        let mut only = CpuSet::new();
-        only.set(cpu)?;
-        sched_setaffinity(Pid::from_raw(0), &only)?;
-    }
+    let mut only = CpuSet::new();
+    cpu.iter().try_for_each(|&cpu| only.set(cpu))?;
     println!("working on CPU {cpu:?}");
-    // A real worker would poll its queues here, and hand them to the others before it returns.
-    while stop.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {}
+    loop {
+        // Again and again, since before Linux 6.2 any resize wipes a thread's affinity.
+        if cpu.is_some() {
+            sched_setaffinity(Pid::from_raw(0), &only)?;
+        }
+        // A real worker would poll its queues here, and hand them to the others before it returns.
+        if stop.recv_timeout(Duration::from_millis(100)) != Err(RecvTimeoutError::Timeout) {
+            break;
+        }
+    }
     println!("leaving CPU {cpu:?}");
     Ok(())
 }

@@ -79,9 +79,10 @@ async fn call_api(mut effects: mpsc::Receiver<(Effect, Instant)>, api: PodApi, i
                 }
                 found.map(drop)
             }
-            Effect::ReadClaim { pod, key, claim } => {
-                let devices = dra::read_claim(api.client.clone(), pod.namespace, claim.clone()).await;
-                let _stopping = inbox.send(Message::Event(Event::ResourceClaim { pod: key, claim, devices })).await;
+            Effect::ReadClaim { pod, key, claim } if queued.elapsed() < LIFETIME => {
+                if let Some(devices) = dra::read_claim(api.client.clone(), pod.namespace, claim.clone()).await {
+                    let _stopping = inbox.send(Message::Event(Event::ResourceClaim { pod: key, claim, devices })).await;
+                }
                 Ok(())
             }
             Effect::FindPreemptor(pod) => {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use numapod_config::Paths;
 use numapod_node::{Assigned, Node};
-use numapod_nri::{Adjustment, Mount};
+use numapod_nri::{Adjustment, CPUS_VARIABLE, Mount};
 
 const CPUSET: &str = "assigned.cpuset";
 const MEMSET: &str = "assigned.memset";
@@ -61,7 +61,7 @@ fn readable() -> Permissions {
 /// The mount of a folder, and the variable that repeats what it says now.
 pub(crate) fn adjustment(folder: &Path) -> io::Result<Adjustment> {
     let mount = Mount::read_only(&folder.to_string_lossy(), "/run/numapod");
-    Ok(Adjustment::new([mount], [("NUMAPOD_CPUS", fs::read_to_string(folder.join(CPUSET))?)]))
+    Ok(Adjustment::new([mount], [(CPUS_VARIABLE, fs::read_to_string(folder.join(CPUSET))?)]))
 }
 
 /// Keeps the files up to date, for the owner.

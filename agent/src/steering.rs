@@ -117,7 +117,9 @@ fn goal(snapshot: &Snapshot, steer: &BTreeSet<Steer>) -> Option<Goal> {
         Mode::Release => return Some(Goal::default()),
         Mode::Audit => return None,
     };
-    let (pool, machine) = (&allocation.node_pool, &snapshot.machine);
+    // Under `strictReservation` the reserved CPUs are in no pool, and are there for just this.
+    let machine = &snapshot.machine;
+    let pool = &(&allocation.node_pool | &(&allocation.reserved & machine.online()));
     Some(Goal {
         steer: steer.clone(),
         exclusive: allocation.numa.iter().flat_map(|node| [&node.exclusive, &node.pod_pool]).collect::<CpuSet>(),

@@ -57,6 +57,8 @@ struct Report {
 struct Container {
     namespace: String,
     pod: String,
+    #[serde(skip)]
+    pod_uid: String,
     container: String,
     cpus: CpuSet,
     sources: Vec<Source>,
@@ -83,7 +85,8 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
             if !after.contains(container) {
                 unjudged.push(format!("{container}, as it may not have kept its CPUs throughout: watch again"));
             }
-            container.sources = watching::sources(&seen, &container.cpus, &siblings(&machine, &container.cpus));
+            container.sources =
+                watching::sources(&seen, &container.pod_uid, &container.cpus, &siblings(&machine, &container.cpus));
         }
         unjudged.extend(seen.unjudged);
     }
@@ -104,6 +107,7 @@ async fn ask(socket: &Path, wanted: Option<&(String, String)>) -> Result<Placed>
             let container = Container {
                 namespace: pod.namespace.clone(),
                 pod: pod.name.clone(),
+                pod_uid: pod.uid.clone(),
                 container: container.name.clone(),
                 cpus: container.cpus.parse()?,
                 sources: Vec::new(),

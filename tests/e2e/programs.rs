@@ -134,6 +134,8 @@ fn the_example_never_has_two_threads_on_one_cpu_in_a_shrink_also_when_the_agent_
         shrink_with_notice(lab, pid, Some(lab.kernel()?.container(agent.container_id(name)?)?.first_pid()?))?;
         lab.await_agent()?;
         ensure!(lab.agent_pod()?.restarts() > agent.restarts(), "the agent was not killed");
+        let events = lab.agent_events(&lab.pod("example")?)?;
+        ensure!(events.iter().all(|event| !event.starts_with("InvalidAnnotation")), "it has {events:?}");
         let uid = lab.pod("example")?.uid().to_owned();
         lab.delete(&["example"])?;
         eventually("its folder is gone", || lab.ssh(&format!("test ! -e /run/numapod/pods/{uid}"))).map(drop)

@@ -5,7 +5,9 @@ use numapod_tests::lab::{eventually, scenario, throughout};
 use numapod_topology::CpuSet;
 use serde_json::{Value, json};
 
-use crate::cast::{Db, await_no_findings, await_source, beside_db, db_and, ensure_exit, ensure_finding, single};
+use crate::cast::{
+    Db, await_no_findings, await_source, beside_db, db_and, ensure_exit, ensure_finding, neighbours, single,
+};
 use crate::devices::ensure_scope_untouched;
 use crate::drift::ForeignWrite;
 use crate::witness::{Witness, first_cpus};
@@ -109,5 +111,28 @@ fn partitions_keep_out_the_host_and_pods_that_start_with_no_agent() -> Result<()
         lab.delete(&["unseen"])?;
         await_partition(&db)?;
         witness.ensure_unbroken(lab)
+    })
+}
+
+#[test]
+fn no_pod_runs_on_a_strictly_reserved_cpu_and_an_even_pod_stays_even_through_a_resize() -> Result<()> {
+    scenario(|lab| {
+        let pods = [neighbours(""), vec![single("wide", "10").asking("spread", "even")]].concat();
+        lab.arrange(&json!({"strictReservation": true, "reservedCpus": "0"}), &pods)?;
+        let (reserved, first_node): (CpuSet, CpuSet) = ("0".parse()?, "0-7".parse()?);
+        for size in [10, 12, 10] {
+            lab.resize("wide", &[("app", "cpu", &size.to_string())])?;
+            let cpus = lab.until("it has its CPUs, and every pod is off the reserved one", |view| {
+                for cgroup in view.kernel.cgroups.values() {
+                    let on_reserved = cgroup.threads.iter().find(|(_, allowed)| !allowed.is_disjoint(&reserved));
+                    ensure!(on_reserved.is_none(), "{} has the thread {on_reserved:?}", cgroup.path);
+                }
+                view.exclusive("wide", "app", size)
+            })?;
+            // Packed, it would fill one NUMA node: 8 and 2, then 8 and 4.
+            let first = (&cpus & &first_node).len();
+            ensure!(first.abs_diff(size - first) <= 2, "its parts differ by more than a core: {cpus}");
+        }
+        lab.delete(&["wide"])
     })
 }

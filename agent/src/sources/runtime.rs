@@ -152,11 +152,19 @@ impl Hooks {
 }
 
 fn seen(container: Container, phase: Phase) -> RuntimeContainer {
-    let Container { id, pod_uid, name, has_devices, cpu_shares, resources, .. } = container;
-    RuntimeContainer { pod_uid, id: id.into(), name, phase, has_devices, cpu_shares, resources: applied(resources) }
+    let Container { id, pod_uid, name, has_devices, is_adjusted, cpu_shares, resources, .. } = container;
+    RuntimeContainer {
+        pod_uid,
+        id: id.into(),
+        name,
+        phase,
+        has_devices,
+        cpu_shares,
+        resources: applied(resources, is_adjusted),
+    }
 }
 
-fn applied(resources: Resources) -> RuntimeResources {
+fn applied(resources: Resources, is_exposed: bool) -> RuntimeResources {
     let period_us = resources.cpu_period_us.filter(|&period| period > 0).unwrap_or(CpuMax::default().period_us);
     RuntimeResources {
         cpu_shares: resources.cpu_shares,
@@ -167,5 +175,6 @@ fn applied(resources: Resources) -> RuntimeResources {
         swap_max: resources.swap_max_bytes,
         cpus: resources.cpus.parse().ok().filter(|_| !resources.cpus.is_empty()).map(Box::new),
         sets_mems: !resources.mems.is_empty(),
+        is_exposed,
     }
 }

@@ -27,7 +27,9 @@ pub enum Event {
     Kubelet(KubeletReport),
     /// Every DRA device of this node, with its NUMA node if that is known.
     ResourceSlices(BTreeMap<DeviceId, Option<NodeId>>),
-    /// The devices of one of a pod's claims, or why it cannot be read.
+    /// The cluster has no DRA, or the agent no right to it.
+    ResourceSlicesRefused,
+    /// The devices of one of a pod's claims, or why the API server refuses to give them.
     ResourceClaim {
         pod: Arc<str>,
         claim: String,
@@ -99,6 +101,8 @@ pub struct RuntimeResources {
     pub swap_max: Option<Option<u64>>,
     pub cpus: Option<Box<CpuSet>>,
     pub sets_mems: bool,
+    /// It has the folder `/run/numapod`.
+    pub is_exposed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -52,6 +52,7 @@ pub struct Annotations {
     memory: Option<MemoryPolicy>,
     pub(crate) load_balancing: Option<bool>,
     pub(crate) scale_down_grace_seconds: u8,
+    pub(crate) is_exposed: bool,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -94,8 +95,7 @@ impl Annotations {
                 WHOLE_CORES => read.whole_cores = read.choose(key, value, &BOOLEANS),
                 MEMORY => read.memory = read.choose(key, value, &MEMORY_POLICIES),
                 LOAD_BALANCING => read.load_balancing = read.choose(key, value, &SWITCHES),
-                // The runtime's hook acts on it.
-                EXPOSE => drop(read.choose(key, value, &BOOLEANS)),
+                EXPOSE => read.is_exposed |= read.choose(key, value, &BOOLEANS) == Some(true),
                 SCALE_DOWN_GRACE => read.read_grace(value),
                 _ => {
                     let keys = Vec::from_iter(KEYS.iter().map(|key| &key[PREFIX.len()..])).join(", ");
@@ -126,6 +126,7 @@ impl Annotations {
     }
 
     fn read_grace(&mut self, value: &str) {
+        self.is_exposed = true;
         match value.trim().parse() {
             Ok(seconds @ 0..=MAX_GRACE_SECONDS) => self.scale_down_grace_seconds = seconds,
             _ => self.warn(format!(

@@ -23,6 +23,8 @@ pub struct Intent {
     pub bind_refused: bool,
     /// The kernel is not to balance load over its CPUs.
     pub is_load_balancing_off: bool,
+    /// Its containers are to have the folder `/run/numapod`.
+    pub is_exposed: bool,
     /// How long a container keeps the CPUs that a shrink takes, once it has been told.
     pub scale_down_grace_seconds: u8,
     /// A few lines, each short, whatever the annotations hold.
@@ -51,6 +53,7 @@ impl PodFacts {
             return intent;
         }
         intent.is_load_balancing_off = self.annotations.load_balancing == Some(false);
+        intent.is_exposed = self.annotations.is_exposed;
         intent.scale_down_grace_seconds = self.annotations.scale_down_grace_seconds;
         if preferences.memory == MemoryPolicy::Bind && !rules.allows_binding(&self.namespace) {
             preferences.memory = MemoryPolicy::Local;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::wire::{self, positive};
-use crate::{Container, Event, EventKind, Pod, Resources, resources};
+use crate::{CPUS_VARIABLE, Container, Event, EventKind, Pod, Resources, resources};
 
 /// For one pod, as encoded. The API server allows 256 KiB of keys and values.
 const MAX_ANNOTATION_BYTES: usize = 1 << 20;
@@ -190,16 +190,17 @@ fn container(encoded: Bytes) -> Result<(String, Container), CallError> {
         has_devices: linux.devices.is_some()
             || message.cdi_devices.is_some()
             || !message.hooks.is_empty()
-            || has_device_variable(encoded)?,
+            || has_variable(encoded.clone(), |name| name.ends_with(b"_VISIBLE_DEVICES"))?,
+        is_adjusted: has_variable(encoded, |name| name == CPUS_VARIABLE.as_bytes())?,
         cpu_shares: resources.cpu_shares,
         resources,
     };
     Ok((message.sandbox_id, container))
 }
 
-fn has_device_variable(container: Bytes) -> Result<bool, CallError> {
+fn has_variable(container: Bytes, is_it: fn(&[u8]) -> bool) -> Result<bool, CallError> {
     for variable in wire::occurrences(container, wire::Container::ENV) {
-        if variable?.split(|&byte| byte == b'=').next().is_some_and(|name| name.ends_with(b"_VISIBLE_DEVICES")) {
+        if variable?.split(|&byte| byte == b'=').next().is_some_and(is_it) {
             return Ok(true);
         }
     }

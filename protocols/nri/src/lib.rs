@@ -20,5 +20,5 @@ mod wire;
 
 pub use adjustment::{Adjustment, Mount, Variable};
 pub use error::Error;
-pub use model::{Container, Event, EventKind, Pod, Resources};
+pub use model::{CPUS_VARIABLE, Container, Event, EventKind, Pod, Resources};
 pub use session::{Plugin, serve};

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+pub const CPUS_VARIABLE: &str = "NUMAPOD_CPUS";
+
 /// The moments at which the plugin is called. The runtime waits for the answer before it goes on.
 ///
 /// Each has its number on the wire.
@@ -76,6 +78,8 @@ pub struct Container {
     pub running: bool,
     /// It shows any sign of a device: a device node, a CDI device, an OCI hook or a `*_VISIBLE_DEVICES` variable.
     pub has_devices: bool,
+    /// It has the variable [`CPUS_VARIABLE`], and so the adjustment that comes with it.
+    pub is_adjusted: bool,
     /// In [`EventKind::UpdateContainer`], those about to be applied, and `None` if the update has no size.
     pub cpu_shares: Option<u64>,
     /// As its OCI spec has them now. In [`EventKind::UpdateContainer`], those from before the update.

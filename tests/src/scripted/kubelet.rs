@@ -131,6 +131,8 @@ impl Node {
             adjust(&mut container);
         }
         self.runtime.send(EventKind::CreateContainer, sandbox, Some(&container))?;
+        container.is_adjusted =
+            self.runtime.adjustments.get(&(pod.into(), name.into())).is_some_and(|it| !it.env.is_empty());
         self.at_once(|| {
             cgroup.make();
             write_limits(&container.resources, &cgroup);

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use numapod_api::v1;
 use numapod_node::{Allocation, Finding, PodReport, Snapshot};
 use numapod_planner::{MemoryUsage, NodeUsage};
-use numapod_podspec::{Capacity, Resources};
+use numapod_podspec::{Capacity, PodState, Resources};
 use numapod_topology::{Machine, MemoryKind, NumaNode};
 
 use crate::handle::Handle;
@@ -123,6 +123,7 @@ fn pod(pod: &PodReport) -> v1::Pod {
         containers: containers.collect(),
         applied: pod.applied,
         lost_cpus: pod.lost_cpus,
+        uid: pod.cgroup.pod_uid().filter(|_| view.state != PodState::Shared).map_or("", |uid| uid).into(),
         bound_mems: pod.bound_mems.to_string(),
         pending_resize: pod.pending_resize.as_ref().map(|resize| v1::PendingResize {
             reason: resize.reason.as_str().into(),

@@ -45,56 +45,64 @@ async fn in_any_version<T, F: Future<Output = kube::Result<T>>>(
     result
 }
 
+/// Asking again soon would not help.
+fn is_refusal(code: Option<u16>) -> bool {
+    matches!(code, Some(403 | 404))
+}
+
+/// `None` after a failure that may pass.
 pub(crate) async fn read_claim(
     client: Client,
     namespace: String,
     name: String,
-) -> Result<Vec<AllocatedDevice>, String> {
+) -> Option<Result<Vec<AllocatedDevice>, String>> {
     let get = move |version| {
         let claims =
             Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &resource(version, "ResourceClaim"));
         let name = name.clone();
         async move { claims.get(&name).await }
     };
-    let (_, claim) = in_any_version(get).await.map_err(|error| error.to_string())?;
-    objects::allocated_devices(&claim.data)
+    match in_any_version(get).await {
+        Ok((_, claim)) => Some(objects::allocated_devices(&claim.data)),
+        Err(error) if is_refusal(error.code()) => Some(Err(error.to_string())),
+        Err(error) => {
+            tracing::warn!("cannot read a ResourceClaim, and will try again: {error}");
+            None
+        }
+    }
 }
 
 pub(crate) async fn watch_slices(client: Client, node_name: &str, sys: &Path, feed: Feed) -> Infallible {
     let selector = format!("spec.nodeName={node_name}");
     let api = |version| Api::<DynamicObject>::all_with(client.clone(), &resource(version, "ResourceSlice"));
     let params = &ListParams::default().fields(&selector).match_any();
-    let (mut failures, mut is_reported) = (0, false);
+    let (mut failures, mut is_logged) = (0, false);
     loop {
         let list = |version| async move { api(version).list_metadata(params).await };
-        match in_any_version(list).await {
-            Ok((version, _)) => {
-                follow(api(version), &selector, sys, &feed).await;
-                (failures, is_reported) = (0, true);
+        let code = match in_any_version(list).await {
+            Ok((version, _)) => Some(follow(api(version), &selector, sys, &feed).await),
+            Err(error) => error.code(),
+        };
+        if is_refusal(code) {
+            // So that no pod waits for them. Its condition then names its devices.
+            feed.send(Event::ResourceSlicesRefused).await;
+            if code == Some(403) && !std::mem::replace(&mut is_logged, true) {
+                tracing::warn!("DRA devices are not aligned, as the agent may not list and watch ResourceSlices");
             }
-            Err(error) => {
-                // So that no pod waits for them. Its condition then names its devices.
-                if !std::mem::replace(&mut is_reported, true) {
-                    feed.send(Event::ResourceSlices(BTreeMap::new())).await;
-                }
-                if failures == 0 && error.code() != Some(404) {
-                    tracing::warn!("cannot list ResourceSlices, so DRA devices are not aligned: {error}");
-                }
-                failures += 1;
-                if matches!(error.code(), Some(403 | 404)) {
-                    tokio::time::sleep(REFUSED_RETRY).await;
-                }
-            }
+            tokio::time::sleep(REFUSED_RETRY).await;
+        } else {
+            failures += 1;
+            back_off(failures, LONGEST_RETRY).await;
         }
-        back_off(failures + 1, LONGEST_RETRY).await;
     }
 }
 
-/// Ends when the server no longer has this version. After any other failure the watch resumes.
-async fn follow(api: Api<DynamicObject>, selector: &str, sys: &Path, feed: &Feed) {
-    let mut changes = watcher(api, watcher::Config::default().fields(selector).any_semantic()).boxed();
+/// Ends with the status code of a refusal. After any other failure the watch resumes.
+async fn follow(api: Api<DynamicObject>, selector: &str, sys: &Path, feed: &Feed) -> u16 {
+    let mut changes = watcher(api, watcher::Config::default().fields(selector).any_semantic()).boxed().fuse();
     let (mut slices, mut failures) = (BTreeMap::new(), 0);
-    while let Some(change) = changes.next().await {
+    loop {
+        let change = changes.select_next_some().await;
         let is_whole = !matches!(change, Ok(watcher::Event::Init | watcher::Event::InitApply(_)));
         match change {
             Ok(watcher::Event::Init) => slices.clear(),
@@ -107,7 +115,7 @@ async fn follow(api: Api<DynamicObject>, selector: &str, sys: &Path, feed: &Feed
                 watcher::Error::InitialListFailed(kube::Error::Api(status))
                 | watcher::Error::WatchStartFailed(kube::Error::Api(status))
                 | watcher::Error::WatchError(status),
-            ) if matches!(status.code, 403 | 404) => return,
+            ) if is_refusal(Some(status.code)) => return status.code,
             Err(error) => {
                 tracing::debug!("cannot watch ResourceSlices: {}", with_causes(&error));
                 failures += 1;

@@ -75,3 +75,27 @@ fn an_agent_that_may_not_read_claims_places_the_pod_and_says_so() {
     assert_eq!(node.run(&model(&node))["app"].len(), 2);
     until_message(&mut node, "Not aligned: resource claim gpu cannot be read");
 }
+
+#[test]
+fn a_pod_waits_out_a_failed_read_and_a_driver_that_publishes_late() {
+    let mut node = enforcing_node();
+    node.api.refuse(Verb::Get, "resourceclaims", 1, Refusal::new(503, "not now"));
+    node.admit(model(&node).json());
+    node.until("the claim is read again", |node| {
+        holds(node.api.requests().iter().filter(|it| it.is(Verb::Get, "resourceclaims")).count() >= 2)
+    });
+    slice(&node, on_node_1());
+    node.start("model", "app").unwrap();
+    assert!(placed(&mut node, "model", 2).is_subset(&set("8-15")));
+}
+
+#[test]
+fn a_pod_that_has_not_started_goes_to_a_device_that_is_located_late() {
+    let mut node = enforcing_node();
+    slice(&node, json!({"name": "gpu0"}));
+    node.admit(model(&node).json());
+    node.until("it has CPUs", |node| holds(node.pod_set("model", 2)?.is_subset(&set("0-7"))));
+    slice(&node, on_node_1());
+    node.until("it has others", |node| holds(node.pod_set("model", 2)?.is_subset(&set("8-15"))));
+    assert!(node.start("model", "app").unwrap().is_subset(&set("8-15")));
+}

@@ -99,3 +99,20 @@ fn an_audit_adds_nothing_to_a_container() {
     assert_eq!(node.runtime.adjustments[&("db".into(), "app".into())], Default::default());
     assert!(!node.path("pods").exists());
 }
+
+#[test]
+fn a_container_that_was_created_with_no_agent_is_reported_for_lacking_its_folder() {
+    let mut node = bare_node();
+    node.run(&guaranteed("early", "2").asking("expose", "true"));
+    node.start_agent();
+    node.run(&guaranteed("db", "2").asking("expose", "true"));
+    node.until("the event comes", |node| {
+        holds(
+            node.events("early", "InvalidAnnotation")
+                .iter()
+                .any(|it| it.starts_with("container app has no /run/numapod")),
+        )
+    });
+    node.until("db has had its events", |node| holds(!node.events("db", "Placed").is_empty()));
+    assert_eq!(node.events("db", "InvalidAnnotation"), [""; 0]);
+}

@@ -119,6 +119,10 @@ fn changes(claims: &mut Claims, tree: &Tree, clock: &Clock) -> Vec<Change> {
         } else if claims.orphans.contains(uid) {
             adopt_again(claims, uid, pod, tree.online());
         }
+        if has_new_devices(claims, uid, pod) {
+            claims.allocator.release(uid);
+            claims.bound.remove(uid);
+        }
         let claim = claims.allocator.claim(uid);
         let has_cpus = claims.in_force(uid, pod).is_some_and(|claim| claim.placement.is_some());
         let wanted = demand(pod, claim, claims.bound.contains_key(uid));
@@ -142,6 +146,13 @@ fn changes(claims: &mut Claims, tree: &Tree, clock: &Clock) -> Vec<Change> {
         claims.obstacles.extend(obstacle.map(|obstacle| (uid.clone(), obstacle)));
     }
     changes
+}
+
+/// Whether a pod that can still go anywhere has learned of a device since it was placed.
+fn has_new_devices(claims: &Claims, uid: &str, pod: &Pod) -> bool {
+    let is_new =
+        |claim: &Claim| pod.devices.all().filter_map(|it| it.node).any(|it| !claim.demand.device_nodes.contains(it));
+    claims.of(uid).is_some_and(is_new) && !pod.has_started() && pod.containers.iter().all(|it| it.name.is_none())
 }
 
 /// Narrowing `cpuset.mems` migrates pages, so only a pod that has not run is bound, and then its nodes only grow.

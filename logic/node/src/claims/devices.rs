@@ -23,14 +23,17 @@ pub(super) fn add_device_nodes(demand: &mut Demand, pod: &Pod) {
     }
 }
 
-/// Whether an answer about one of the pod's claims, or about the node's ResourceSlices, is still to come.
-pub(crate) fn awaits_claims(pod: &Pod, observed: &Observed) -> bool {
+/// Whether it may soon be known where one of its claims' devices is. A restarted kubelet deletes every ResourceSlice,
+/// and the drivers publish them again.
+pub(super) fn awaits_claims(pod: &Pod, observed: &Observed) -> bool {
     let mut claims = pod.facts().into_iter().flat_map(|facts| &facts.resource_claims);
-    claims.any(|claim| pod.devices.of(&claim.name).is_none() || observed.slices.is_none())
+    let is_published = |id| observed.slices.contains_key(id) || observed.are_slices_refused;
+    claims.any(|claim| pod.devices.of(&claim.name).is_none())
+        || pod.devices.all().any(|device| device.node.is_none() && !is_published(&device.allocated.id))
 }
 
 pub(super) fn devices(observed: &Observed) -> Devices {
-    let published = observed.slices.iter().flatten().map(|(id, node)| (id, *node));
+    let published = observed.slices.iter().map(|(id, node)| (id, *node));
     let allocatable = count_devices(observed.kubelet.devices.clone(), published);
     let pods = observed.pods.iter().filter(|(_, pod)| !allocatable.is_empty() && !pod.is_over());
     let pods = pods.map(|(uid, pod)| {

@@ -16,5 +16,4 @@ mod tests;
 
 pub(crate) use allocate::allocate;
 pub(crate) use demand::awaits_assignment;
-pub(crate) use devices::awaits_claims;
 pub(crate) use state::{Claims, Placer};

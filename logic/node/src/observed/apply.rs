@@ -39,12 +39,13 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
         Event::Kubelet(report) => observe_kubelet(observed, &report, now),
         Event::ResourceSlices(slices) => {
             observed.pods.values_mut().for_each(|pod| pod.devices.locate(&slices));
-            observed.slices = Some(slices);
+            (observed.slices, observed.are_slices_refused) = (slices, false);
         }
+        Event::ResourceSlicesRefused => observed.are_slices_refused = true,
         Event::ResourceClaim { pod, claim, devices } => {
             if let Some(pod) = observed.pods.get_mut(&pod) {
                 pod.devices.set(claim, devices);
-                observed.slices.iter().for_each(|slices| pod.devices.locate(slices));
+                pod.devices.locate(&observed.slices);
             }
         }
         Event::Container(container) => {

@@ -29,8 +29,8 @@ pub(crate) struct Observed {
     pub free_memory: BTreeMap<NodeId, FreeMemory>,
     pub free_memory_asked: Option<Timestamp>,
     pub kubelet: Kubelet,
-    /// `None` until they have been listed, or have failed to be.
-    pub slices: Option<Slices>,
+    pub slices: Slices,
+    pub are_slices_refused: bool,
     pub conversion: Conversion,
     /// `kubepods` and the QoS cgroups, parents first.
     pub parents: BTreeMap<CgroupId, Cgroup>,
@@ -67,7 +67,8 @@ impl Observed {
             free_memory: BTreeMap::new(),
             free_memory_asked: None,
             kubelet: Kubelet::default(),
-            slices: None,
+            slices: Slices::new(),
+            are_slices_refused: false,
             conversion: Conversion::default(),
             parents: BTreeMap::new(),
             pods: Pods::new(),

@@ -100,6 +100,11 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
     let gained = &has - &before.runs_on;
     // With no CPU of its own it also gets those of any partition that ends, which raises no event.
     let is_set_loose = !before.chosen.is_empty() && has.is_disjoint(&list.cpusets.allowed(index));
+    // A killed agent's call may yet lift its quota, whatever is written now.
+    if is_set_loose && list.tree.may_have_earlier_call(index) && list.tree.cgroup(index).records(|record| record.quota)
+    {
+        return false;
+    }
     if (is_set_loose || !gained.is_empty()) && is_lifted(list, index) {
         // Until its limit is known, only its cpuset bounds it.
         let Some(limit) = list.desired.of(index).limit else { return false };

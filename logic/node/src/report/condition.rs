@@ -7,11 +7,11 @@ use numapod_topology::{Machine, NodeSet};
 
 use super::devices::{NOT_ALIGNED, not_aligned};
 use super::progress::Progress;
-use crate::claims::{Claims, Placer, awaits_claims};
+use crate::claims::{Claims, Placer};
 use crate::clock::Clock;
 use crate::effect::{Effect, PodRef, Severity};
 use crate::history::PodHistory;
-use crate::observed::{Container, Observed, Pod, Spec};
+use crate::observed::{Container, Pod, Spec};
 
 /// A condition that has not shown up on the pod after this long is sent again.
 const RESEND: SignedDuration = SignedDuration::from_secs(10);
@@ -49,7 +49,7 @@ pub(super) fn has_lost_cpus(uid: &str, pod: &Pod, claims: &Claims, history: Opti
 pub(super) fn wanted(
     uid: &str,
     pod: &Pod,
-    observed: &Observed,
+    awaits_devices: bool,
     claims: &Claims,
     progress: Option<&Progress>,
     history: &PodHistory,
@@ -58,7 +58,7 @@ pub(super) fn wanted(
     let wanted = match claims.of(uid) {
         _ if claims.placer != Placer::Numapod => Wanted::Absent,
         _ if pod.cgroup.is_none() || pod.is_ending() => Wanted::Unchanged,
-        Some(_) if progress == Some(&Progress::Acknowledged) && awaits_claims(pod, observed) => Wanted::Unchanged,
+        Some(_) if progress == Some(&Progress::Acknowledged) && awaits_devices => Wanted::Unchanged,
         Some(claim) => of_claim(pod, claim, claims.allocator.machine(), claims.bound.get(uid), progress),
         None if has_lost_cpus(uid, pod, claims, Some(history)) => {
             Wanted::Present(PlacedCondition::lost_cpus(claims.obstacles.get(uid).unwrap_or(&intent.reason), false))

@@ -13,11 +13,14 @@ use crate::desired::has_partitions;
 use crate::diff::shown;
 use crate::effect::{Effect, Severity};
 use crate::history::{History, PodHistory, Repair, Roles};
-use crate::observed::{News, Observed};
+use crate::observed::{Container, News, Observed, Pod, Spec};
 use crate::settings::{Mode, Settings};
 
 const NO_PARTITIONS: &str = "numapod.io/load-balancing: off has no effect, as this node makes no partitions; set \
     isolation: partition in numapod's configuration";
+
+const NO_FOLDER: &str = "has no /run/numapod, which only a running agent can add, through NRI, as a container is \
+    created; re-create the pod";
 
 pub(crate) fn effects(
     observed: &Observed,
@@ -43,18 +46,16 @@ pub(crate) fn effects(
             (last.remove(uid).unwrap_or_default(), claims.of(uid), outcome.progress.get(uid));
         own.shrinks =
             follow_shrinks(pod, std::mem::take(&mut own.shrinks), &news.memory, settings, clock, &mut effects);
+        let awaits_devices = !spec.facts.resource_claims.is_empty() && awaits_assignment(pod, observed, clock);
         if settings.mode != Mode::Release {
-            ask_for_claims(uid, pod, &mut own, clock, &mut effects);
+            ask_for_claims((uid, pod), awaits_devices, &mut own, clock, &mut effects);
         }
         if settings.mode != Mode::Audit {
             own.had_cpus = (own.had_cpus || progress.is_some_and(Progress::is_applied)) && !spec.facts.is_opted_out();
-            send(&spec.facts, wanted(uid, pod, observed, claims, progress, &own), &mut own, clock, &mut effects);
+            send(&spec.facts, wanted(uid, pod, awaits_devices, claims, progress, &own), &mut own, clock, &mut effects);
         }
         if claims.placer == Placer::Numapod && !pod.is_ending() {
-            let mut warnings = spec.intent.warnings.clone();
-            if spec.intent.is_load_balancing_off && !has_partitions(observed, claims, settings) {
-                warnings.push(NO_PARTITIONS.into());
-            }
+            let warnings = [&spec.intent.warnings[..], &without_effect(pod, spec, observed, claims, settings)].concat();
             announce_warnings(&spec.facts, &warnings, &mut own, &mut effects);
             announce_roles(&spec.facts, claim, &mut own, &mut effects);
             let is_short = claim.is_some_and(|claim| claim.state == State::Short);
@@ -66,6 +67,18 @@ pub(crate) fn effects(
         }
     }
     (effects, history)
+}
+
+/// The annotations that this node cannot honour.
+fn without_effect(pod: &Pod, spec: &Spec, observed: &Observed, claims: &Claims, settings: &Settings) -> Vec<String> {
+    let lacks_partition = spec.intent.is_load_balancing_off && !has_partitions(observed, claims, settings);
+    // The pod's status may name a container before the runtime has spoken of it.
+    let is_heard = |container: &Container| container.has_devices.is_some() || observed.runtime == Some(false);
+    let lacks_folder =
+        |it: &&Container| spec.intent.is_exposed && it.is_running() && is_heard(it) && !it.resources.is_exposed;
+    let folders = pod.containers.iter().filter(lacks_folder).find_map(|it| it.name.as_ref());
+    let folders = folders.map(|name| format!("container {name} {NO_FOLDER}"));
+    lacks_partition.then(|| NO_PARTITIONS.into()).into_iter().chain(folders).collect()
 }
 
 fn announce_repair(observed: &Observed, repair: &Repair) -> Option<Effect> {

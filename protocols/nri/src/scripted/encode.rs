@@ -2,7 +2,7 @@
 
 use prost::{Message, encoding};
 
-use crate::{Container, Event, EventKind, Pod, Resources, wire};
+use crate::{CPUS_VARIABLE, Container, Event, EventKind, Pod, Resources, wire};
 
 const CREATED: i32 = 1;
 
@@ -21,7 +21,7 @@ pub(super) fn event(event: &Event, form: EventForm) -> (&'static str, Vec<u8>) {
     use EventKind::{CreateContainer, UpdateContainer};
 
     let pod = Some(sandbox(&event.pod).into());
-    let container = event.container.as_ref().map(|it| container(it, &event.pod.uid).encode_to_vec().into());
+    let container = event.container.as_ref().map(|it| container(it, &event.pod.uid).into());
     if form == EventForm::StateChange && !matches!(event.kind, CreateContainer | UpdateContainer) {
         return ("StateChange", wire::StateChange { event: event.kind as i32, pod, container }.encode_to_vec());
     }
@@ -38,7 +38,7 @@ pub(super) fn synchronize(pods: &[Pod], containers: &[Container], more: bool) ->
         encoding::bytes::encode(wire::SynchronizeRequest::PODS, &sandbox(pod), &mut payload);
     }
     for it in containers {
-        encoding::message::encode(wire::SynchronizeRequest::CONTAINERS, &container(it, &it.pod_uid), &mut payload);
+        encoding::bytes::encode(wire::SynchronizeRequest::CONTAINERS, &container(it, &it.pod_uid), &mut payload);
     }
     payload
 }
@@ -49,9 +49,9 @@ fn sandbox(pod: &Pod) -> Vec<u8> {
     [sandbox.encode_to_vec(), wire::SandboxAnnotations { annotations }.encode_to_vec()].concat()
 }
 
-fn container(container: &Container, pod_uid: &str) -> wire::Container {
+fn container(container: &Container, pod_uid: &str) -> Vec<u8> {
     let devices = container.has_devices.then_some(wire::AtLeastOne {});
-    wire::Container {
+    let mut encoded = wire::Container {
         id: container.id.clone(),
         sandbox_id: sandbox_id(pod_uid),
         name: container.name.clone(),
@@ -60,6 +60,11 @@ fn container(container: &Container, pod_uid: &str) -> wire::Container {
         linux: Some(wire::LinuxContainer { devices, resources: resources(&container.resources).into() }),
         cdi_devices: None,
     }
+    .encode_to_vec();
+    if container.is_adjusted {
+        encoding::string::encode(wire::Container::ENV, &format!("{CPUS_VARIABLE}="), &mut encoded);
+    }
+    encoded
 }
 
 fn resources(resources: &Resources) -> Vec<u8> {

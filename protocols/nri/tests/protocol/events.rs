@@ -44,6 +44,7 @@ async fn fields_are_read_by_their_numbers_and_others_are_skipped() {
         name: "app".into(),
         running: true,
         has_devices: false,
+        is_adjusted: false,
         cpu_shares: Some(512),
         resources: Resources {
             cpu_shares: Some(512),

@@ -91,6 +91,7 @@ pub(crate) fn container(pod: &Pod) -> Container {
         name: "app".into(),
         running: true,
         has_devices: true,
+        is_adjusted: false,
         cpu_shares: Some(2048),
         resources: Resources {
             cpu_shares: Some(2048),

@@ -72,6 +72,7 @@ fn answer(mut stream: UnixStream, state: &Mutex<State>) {
     let len = stream.read(&mut buffer).unwrap_or(0);
     let (command, mut state) = (String::from_utf8_lossy(&buffer[..len]), lock(state));
     if let Some(list) = command.strip_prefix("settings cpus ") {
+        let list = list.strip_suffix(' ').expect("a space that ends the list");
         state.from_socket = (list != "NULL").then(|| list.parse().expect("a CPU list"));
         state.bans_received += 1;
     } else if command == "setup" {

@@ -23,12 +23,8 @@ pub(super) fn plan(setup: &Setup, recorded: Option<&Ban>, is_sent: bool, goal: &
     let shown = &setup.banned_cpus;
     let recorded = recorded.filter(|ban| ban.instance == setup.instance);
     let ours = recorded.filter(|ban| ban.told == *shown || ban.earlier.contains(shown));
-    let original = match (ours, recorded) {
-        (Some(ban), _) => ban.original.clone(),
-        // irqbalance-ui edits the ban that it finds, and so hands numapod's part back.
-        (None, Some(ban)) if (&ban.told - &ban.original).is_subset(shown) => shown - &(&ban.told - &ban.original),
-        (None, _) => shown.clone(),
-    };
+    // Another's ban stays whole, even if it has the exclusive CPUs only because irqbalance-ui copied them.
+    let original = ours.map_or(shown, |ban| &ban.original).clone();
     let wanted = goal.clears(Steer::Interrupts, &(&goal.exclusive - &original));
     let wanted = wanted.then(|| shortened(&original | &goal.exclusive));
     let is_impossible = wanted.as_ref().is_some_and(|wanted| goal.node_pool.is_subset(wanted));

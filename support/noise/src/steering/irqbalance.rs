@@ -84,7 +84,8 @@ fn parse_setup(reply: &str) -> Option<(CpuSet, BTreeSet<u32>)> {
 /// Replaces the whole ban.
 pub(super) fn ban(socket: &Path, cpus: &CpuSet) -> io::Result<()> {
     let list = if cpus.is_empty() { "NULL".into() } else { cpus.to_string() };
-    call(socket, &format!("settings cpus {list}")).map(drop)
+    // Version 1.8 copies the list with no NUL, and reads on until a space.
+    call(socket, &format!("settings cpus {list} ")).map(drop)
 }
 
 fn call(path: &Path, command: &str) -> io::Result<String> {

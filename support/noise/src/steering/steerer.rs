@@ -62,11 +62,17 @@ pub struct Steerer {
 impl Steerer {
     /// Reads the record, and writes nothing. `boot` names this boot, since the masks do not outlive it.
     pub fn new(roots: Roots, boot: String) -> Self {
+        // One that cannot be read is set aside, so that no later process takes the node for clear.
+        let unreadable = roots.record.with_extension("unreadable");
         let record = Record::load(&roots.record, &boot);
-        let lost_record = record.as_ref().err().map(|error| {
+        let error = record.as_ref().err().map(|error| format!(" ({error})"));
+        if error.is_some() {
+            let _reported_below = std::fs::rename(&roots.record, &unreadable);
+        }
+        let lost_record = error.or_else(|| unreadable.exists().then(String::new)).map(|error| {
+            let path = unreadable.display();
             format!(
-                "cannot read {}: {error}; masks that it lists keep their values until a reboot",
-                roots.record.display()
+                "the masks in {path} cannot be read{error}, and keep their values: reboot, or set them and remove it"
             )
         });
         let record = record.unwrap_or_default();
@@ -327,7 +333,7 @@ impl Steerer {
     }
 
     fn save(&mut self, record: Record) -> bool {
-        // An empty record has no file, so saving it also clears away one that is unreadable or of another boot.
+        // An empty record has no file, so saving it also clears away one of another boot.
         if (record != self.record || record.is_empty())
             && let Err(error) = record.save(&self.roots.record, &self.boot)
         {

@@ -62,9 +62,9 @@ pub struct Source {
 }
 
 /// For a container on `cpus`, whose cores also have the hardware threads `siblings`. What is fixable comes first.
-pub fn sources(seen: &Observation, cpus: &CpuSet, siblings: &CpuSet) -> Vec<Source> {
+pub fn sources(seen: &Observation, pod_uid: &str, cpus: &CpuSet, siblings: &CpuSet) -> Vec<Source> {
     let mut sources = Vec::from_iter(interrupts(seen, cpus).chain(softirqs(seen, cpus)));
-    sources.extend(threads(seen, cpus));
+    sources.extend(threads(seen, pod_uid, cpus));
     sources.extend(siblings.iter().filter_map(|cpu| sibling(seen, cpu)));
     sources.retain(|source| source.count > 0);
     sources.sort_by_key(|source| (!source.fixable, source.kind, std::cmp::Reverse(source.count)));
@@ -121,13 +121,15 @@ fn softirqs(seen: &Observation, cpus: &CpuSet) -> impl Iterator<Item = Source> {
     })
 }
 
-fn threads(seen: &Observation, cpus: &CpuSet) -> Vec<Source> {
+fn threads(seen: &Observation, pod_uid: &str, cpus: &CpuSet) -> Vec<Source> {
+    // In the name of a systemd slice, a UID has underscores.
+    let is_of_pod = |cgroup: &str| cgroup.replace('_', "-").contains(&format!("pod{pod_uid}"));
     let (mut sources, mut small) = (Vec::new(), Duration::ZERO);
     for (runner, ran) in &seen.threads {
         let (name, pid) = (&runner.name, ran.pid);
         let time = on(cpus, &ran.by_cpu).fold(Duration::ZERO, Duration::saturating_add);
         let (kind, can_move, fix) = match &runner.owner {
-            Owner::Pod { allowed } if allowed.is_subset(cpus) => continue,
+            Owner::Pod { cgroup, allowed } if is_of_pod(cgroup) && allowed.is_subset(cpus) => continue,
             Owner::Pod { .. } => (Kind::PodProcess, true, "`numapod audit` names the cgroup that lets it in".into()),
             Owner::Host { cgroup } => match cgroup.rsplit('/').find(|unit| unit.ends_with(".service")) {
                 Some(unit) => (Kind::HostProcess, true, format!("{PARTITION}, or AllowedCPUs= on {unit}")),

@@ -20,6 +20,7 @@ pub(super) enum Owner {
     },
     /// With the CPUs that the thread may use.
     Pod {
+        cgroup: String,
         allowed: CpuSet,
     },
 }
@@ -109,7 +110,7 @@ fn identify(process: &Process, task: &Task, stat: Stat) -> Option<Runner> {
     let cgroup = cgroups.into_iter().find(|cgroup| cgroup.hierarchy == 0).map(|it| it.pathname).unwrap_or_default();
     let owner = if cgroup.contains("kubepods") {
         let ranges = task.status().ok()?.cpus_allowed_list?;
-        Owner::Pod { allowed: ranges.into_iter().flat_map(|(first, last)| first..=last).map(CpuId).collect() }
+        Owner::Pod { cgroup, allowed: ranges.into_iter().flat_map(|(first, last)| first..=last).map(CpuId).collect() }
     } else {
         Owner::Host { cgroup }
     };

@@ -159,8 +159,8 @@ fn irqbalance_is_told_once_and_again_after_a_restart() {
 
 #[test]
 fn a_ban_that_is_made_meanwhile_survives() {
-    // The second adds to the ban that it finds, and the third repeats the first one.
-    for (made, original, with_ours) in [("9", "9", "2-3,9"), ("2-3,7,9", "7,9", "2-3,7,9"), ("7", "7", "2-3,7")] {
+    // The second covers the exclusive CPUs too, and the third repeats the first one.
+    for (made, original, with_ours) in [("9", "9", "2-3,9"), ("2-7,9", "2-7,9", "2-7,9"), ("7", "7", "2-3,7")] {
         let (_folder, host) = host();
         let (mut steerer, irqbalance) = (steerer(&host), Irqbalance::start(&host.roots().irqbalance, "7", &[]));
         for ban in [None, None, Some(made)] {
@@ -347,5 +347,6 @@ fn a_bad_record_is_reported_and_is_no_all_clear() {
         steerer.look(&Goal::default());
         assert_eq!(masks(&host), ORIGINAL);
         assert!(!steerer.is_clear() && steerer.problems()[0].contains("not well formed"), "{json:.40}");
+        assert!(!Steerer::new(host.roots(), "boot".into()).is_clear());
     }
 }

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::set;
 
 const SERVICE: Option<&str> = Some("/system.slice/backup.service");
-const POD: Option<&str> = Some("/kubepods.slice/pod1/app");
+const POD: Option<&str> = Some("/kubepods.slice/kubepods-pod1_a.slice/app");
 
 fn host() -> (TempDir, Host) {
     let folder = tempfile::tempdir().expect("a folder");
@@ -32,7 +32,7 @@ fn watch(host: &Host, happen: impl FnOnce()) -> Observation {
 
 fn found(seen: &Observation) -> Vec<Source> {
     assert_eq!(seen.unjudged, [""; 0]);
-    sources(seen, &set("2,4"), &set("3,5"))
+    sources(seen, "1-a", &set("2,4"), &set("3,5"))
 }
 
 #[test]
@@ -83,6 +83,13 @@ fn background_and_what_needs_a_reboot_are_listed_and_not_fixable() {
     assert_eq!(found.len(), 8, "{found:#?}");
     assert!(found.iter().all(|source| !source.fixable), "{found:#?}");
     assert_eq!(found.iter().filter(|source| source.fix.ends_with("isolcpus=managed_irq,2,4")).count(), 2);
+}
+
+#[test]
+fn another_pods_thread_is_named_even_if_it_is_pinned_to_the_same_cpus() {
+    let (_folder, host) = host();
+    let found = found(&watch(&host, || host.set_process(70, "dpdk", Some("/kubepods/pod2-b/app"), "2", 2, 5000)));
+    assert_eq!(Vec::from_iter(found.iter().map(|it| (it.kind, it.fixable))), [(Kind::PodProcess, true)]);
 }
 
 #[test]
