@@ -19,6 +19,7 @@ pub(crate) struct Inventory {
     pub isolated: CpuSet,
     pub cores: Vec<CpuSet>,
     pub l3_groups: Vec<CpuSet>,
+    pub packages: Vec<CpuSet>,
     pub nodes: Vec<ListedNode>,
     pub kinds: Vec<CpuKind>,
     pub latencies: Latencies,
@@ -45,7 +46,9 @@ impl Inventory {
     pub(crate) fn into_parts(self) -> Parts {
         let nodes = self.nodes();
         let distances = self.latencies.between(&nodes);
-        Parts { cores: self.cores(), nodes, distances, l3_groups: self.l3_groups, isolated: self.isolated }
+        let near = |package| self.nodes.iter().take(MAX_NODES).filter(move |node| !node.near_cpus.is_disjoint(package));
+        let sockets = self.packages.iter().map(|package| near(package).map(|node| node.id).collect()).collect();
+        Parts { cores: self.cores(), nodes, distances, sockets, l3_groups: self.l3_groups, isolated: self.isolated }
     }
 
     fn cores(&self) -> Vec<Core> {

@@ -81,6 +81,9 @@ pub struct Parts {
     pub l3_groups: Vec<CpuSet>,
     /// A square matrix in the order of `nodes`, or empty for 10 within a node and 20 between nodes.
     pub distances: Vec<Vec<u32>>,
+    /// The NUMA nodes of each socket, if they are known.
+    #[serde(default)]
+    pub sockets: Vec<NodeSet>,
     pub isolated: CpuSet,
 }
 
@@ -91,6 +94,7 @@ pub struct Machine {
     isolated: CpuSet,
     nodes: Vec<NumaNode>,
     distances: Vec<Vec<u32>>,
+    sockets: Vec<NodeSet>,
     l3_groups: Vec<CpuSet>,
     cores: Vec<Core>,
     /// Positions in `cores`, by CPU id.
@@ -165,7 +169,10 @@ impl Machine {
         for (index, core) in cores.iter().enumerate() {
             core.cpus.iter().for_each(|cpu| core_index[cpu.0 as usize] = Some(index));
         }
-        Self { isolated: &parts.isolated & &online, online, nodes, distances, l3_groups, cores, core_index }
+        let mut sockets = parts.sockets;
+        sockets.retain(|nodes| !nodes.is_empty());
+        sockets.sort();
+        Self { isolated: &parts.isolated & &online, online, nodes, distances, sockets, l3_groups, cores, core_index }
     }
 
     /// The same machine with these CPUs, and only these, isolated on the kernel command line.
@@ -182,6 +189,7 @@ impl Machine {
             cores: self.cores.iter().map(|core| Core { cpus: &core.cpus - offline, ..*core }).collect(),
             l3_groups: self.l3_groups.clone(),
             distances: self.distances.clone(),
+            sockets: self.sockets.clone(),
             isolated: self.isolated.clone(),
         })
     }
@@ -215,6 +223,11 @@ impl Machine {
     /// The CPUs that share each L3 cache. A group may span NUMA nodes.
     pub fn l3_groups(&self) -> &[CpuSet] {
         &self.l3_groups
+    }
+
+    /// The NUMA nodes of each socket. A node may be in several, or in none.
+    pub fn sockets(&self) -> &[NodeSet] {
+        &self.sockets
     }
 
     /// The relative cost of reaching one node's memory from another; 10 is local.

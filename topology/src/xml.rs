@@ -120,6 +120,7 @@ fn enter_object(inventory: &mut Inventory, element: &Element) -> Result<Scope, S
         }
         "Core" => inventory.cores.push(element.cpus()?),
         "L3Cache" => inventory.l3_groups.push(element.cpus()?),
+        "Package" => inventory.packages.push(element.cpus()?),
         "NUMANode" => {
             inventory.nodes.push(ListedNode {
                 id: NodeId(element.required("os_index")?),

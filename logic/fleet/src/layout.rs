@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use numapod_topology::{Core, CpuSet, Machine, NumaNode, Parts};
+use numapod_topology::{Core, CpuSet, Machine, NodeSet, NumaNode, Parts};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Layout {
     pub(crate) nodes: Vec<NumaNode>,
     distances: Vec<Vec<u32>>,
+    #[serde(default)]
+    sockets: Vec<NodeSet>,
     /// By kind of core, each core's CPUs, with spaces between the cores.
     cores: BTreeMap<u32, String>,
     /// Likewise with spaces between them.
@@ -25,6 +27,7 @@ impl Layout {
         Self {
             nodes: machine.nodes().to_vec(),
             distances: ids().map(|from| ids().map(|to| machine.distance(from, to)).collect()).collect(),
+            sockets: machine.sockets().to_vec(),
             cores: kinds.into_iter().map(|(kind, cores)| (kind, join(cores))).collect(),
             l3_groups: join(machine.l3_groups()),
             isolated: machine.isolated().clone(),
@@ -36,8 +39,8 @@ impl Layout {
         for (&kind, list) in &self.cores {
             cores.extend(split(list)?.into_iter().map(|cpus| Core { cpus, kind, ..Core::default() }));
         }
-        let Self { nodes, distances, isolated, .. } = self.clone();
-        let parts = Parts { nodes, cores, l3_groups: split(&self.l3_groups)?, distances, isolated };
+        let Self { nodes, distances, sockets, isolated, .. } = self.clone();
+        let parts = Parts { nodes, cores, l3_groups: split(&self.l3_groups)?, distances, sockets, isolated };
         Machine::new(parts).map_err(|error| error.to_string())
     }
 
@@ -47,7 +50,7 @@ impl Layout {
             (node.id, &node.cpus, node.memory_kind, node.memory_bytes > 0, node.hugepages.is_empty())
         }
         (&self.cores, &self.l3_groups, &self.isolated) == (&other.cores, &other.l3_groups, &other.isolated)
-            && self.distances == other.distances
+            && (&self.distances, &self.sockets) == (&other.distances, &other.sockets)
             && self.nodes.iter().map(shape).eq(other.nodes.iter().map(shape))
     }
 }

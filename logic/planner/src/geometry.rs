@@ -71,8 +71,7 @@ impl Geometry {
             machine.cores()[slot.core].cpus.iter().for_each(|cpu| slot_by_cpu[cpu.0 as usize] = index);
         }
 
-        let distances: Vec<Vec<u64>> =
-            domains.iter().map(|from| domains.iter().map(|to| round_trip(&machine, from, to)).collect()).collect();
+        let distances: Vec<Vec<u64>> = domains.iter().map(|from| distances_from(&machine, from, &domains)).collect();
         let nearest = distances.iter().map(|row| ascending(row)).collect();
         Self { machine, domains, slots, widths, kinds: kinds.into_values().collect(), slot_by_cpu, distances, nearest }
     }
@@ -142,15 +141,23 @@ impl Geometry {
 }
 
 /// Firmware may give a different distance each way. Their sum makes a set's spread independent of its order.
-fn round_trip(machine: &Machine, from: &Domain, to: &Domain) -> u64 {
-    match (from.node, to.node) {
-        (Some(from), Some(to)) => u64::from(machine.distance(from, to)) + u64::from(machine.distance(to, from)),
-        _ => NODELESS_DISTANCE,
-    }
+///
+/// Where distances tie, as they do when firmware gives none, a node of the same socket is nearer.
+fn distances_from(machine: &Machine, from: &Domain, domains: &[Domain]) -> Vec<u64> {
+    let Some(from) = from.node else { return vec![NODELESS_DISTANCE; domains.len()] };
+    let same_socket: NodeSet = machine.sockets().iter().filter(|nodes| nodes.contains(from)).collect();
+    let one_way = |from, to| u64::from(machine.distance(from, to).min(u16::MAX.into()));
+    let to_node = |to| {
+        (one_way(from, to) + one_way(to, from)) * DISTANCE_UNIT + u64::from(to != from && !same_socket.contains(to))
+    };
+    domains.iter().map(|to| to.node.map_or(NODELESS_DISTANCE, to_node)).collect()
 }
 
+/// More than there are pairs of nodes, so that sockets never outweigh a difference in distance.
+const DISTANCE_UNIT: u64 = 1 << 21;
+
 /// Beyond any distance between real nodes.
-pub(crate) const NODELESS_DISTANCE: u64 = 1 << 33;
+pub(crate) const NODELESS_DISTANCE: u64 = 1 << 39;
 
 fn ascending(values: &[u64]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..values.len()).collect();

@@ -1,7 +1,7 @@
 //! The order of choice, rule by rule, and the reason that each gives.
 
-use numapod_planner::{Demand, State};
-use numapod_topology::{Core, Parts};
+use numapod_planner::{Allocator, Demand, State};
+use numapod_topology::{Core, Machine, Parts};
 
 use crate::support::*;
 
@@ -48,6 +48,28 @@ fn a_pod_that_spans_takes_the_nodes_nearest_together() {
     host.occupy("x", "4-7");
     host.occupy("y", "16-19");
     assert_eq!(host.place("a", app(7)).mems, nodes("2-3"));
+}
+
+#[test]
+fn sockets_decide_where_distances_are_missing() {
+    let machine = Machine::synthetic("pack:2 group:2 [numa(memory=16GiB)] core:4 pu:1").unwrap();
+    let mut host = Host(Allocator::new(machine.into(), cpus("0")));
+    host.place("small", app(2));
+    assert_eq!(host.place("wide", app(8)).cpus, cpus("8-15"));
+}
+
+#[test]
+fn sockets_decide_where_distances_tie_and_nowhere_else() {
+    let sockets = ["0,3", "1-2"].map(nodes).to_vec();
+    let mut tied = Host::reserving(Parts { sockets: sockets.clone(), ..in_a_line(parts(4, 4, 1)) }, "15");
+    assert_eq!(tied.place("a", app(8)).mems, nodes("1-2"));
+
+    let mut nearer = Host::reserving(Parts { sockets: sockets.clone(), ..in_a_line(parts(4, 4, 1)) }, "8");
+    assert_eq!(nearer.place("a", app(8)).mems, nodes("0-1"));
+
+    let mut growing = Host::new(Parts { sockets, ..parts(4, 4, 1) });
+    growing.place("a", app(3));
+    assert_eq!(growing.place("a", app(5)).mems, nodes("0,3"));
 }
 
 #[test]

@@ -19,9 +19,16 @@ fn kernel_figures(rng: &mut Rng, machine: &Machine) -> BTreeMap<NodeId, FreeMemo
     machine.nodes().iter().map(|node| (node.id, free())).collect()
 }
 
-fn spread(machine: &Machine, span: &Span) -> u32 {
+fn crosses_sockets(machine: &Machine, from: NodeId, to: NodeId) -> bool {
+    !machine.sockets().iter().any(|nodes| nodes.contains(from) && nodes.contains(to))
+}
+
+/// The sum of the distances, and then the pairs of nodes in different sockets.
+fn spread(machine: &Machine, span: &Span) -> (u32, usize) {
     let nodes = span.iter().flatten();
-    nodes.clone().flat_map(|&from| nodes.clone().map(move |&to| machine.distance(from, to))).sum()
+    let pairs = nodes.clone().flat_map(|&from| nodes.clone().map(move |&to| (from, to)));
+    let crossings = pairs.clone().filter(|&(from, to)| crosses_sockets(machine, from, to)).count();
+    (pairs.map(|(from, to)| machine.distance(from, to)).sum(), crossings)
 }
 
 /// The CPUs of the pod's devices or kubelet memory, or of the nearest nodes that have CPUs.
@@ -29,8 +36,8 @@ fn home(machine: &Machine, demand: &Demand) -> Option<CpuSet> {
     let wanted = [&demand.device_nodes, &demand.memory_nodes].into_iter().find(|nodes| !nodes.is_empty())?;
     let mut cpus = CpuSet::new();
     for from in wanted {
-        let distance =
-            |to: Option<NodeId>| to.map_or(u32::MAX, |to| machine.distance(from, to) + machine.distance(to, from));
+        let to_node = |to| (machine.distance(from, to) + machine.distance(to, from), crosses_sockets(machine, from, to));
+        let distance = |to: Option<NodeId>| to.map_or((u32::MAX, true), to_node);
         let least = machine.cores().iter().map(|core| distance(core.node)).min();
         machine.cores().iter().filter(|core| Some(distance(core.node)) == least).for_each(|core| cpus |= &core.cpus);
     }

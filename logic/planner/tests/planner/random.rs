@@ -57,6 +57,11 @@ pub(crate) fn machine(rng: &mut Rng, most_nodes: u32, most_cores: u32) -> Machin
         parts.distances = (0..node_count).map(row).collect();
     }
 
+    // From a copy of the generator, so that the seeds which are kept for their faults give the same machines.
+    let mut copy = rng.clone();
+    parts.sockets = vec![NodeSet::new(); 3];
+    parts.nodes.iter().for_each(|node| _ = parts.sockets[copy.usize(..3)].insert(node.id));
+
     let mut machine = Machine::new(parts).unwrap();
     if one_in(rng, 3) {
         machine = machine.without(&offline(rng, &machine));
