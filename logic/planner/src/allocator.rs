@@ -3,7 +3,6 @@
 //! Invariants: no two claims hold the same CPU, none holds a reserved or offline one, and the node
 //! pool is never empty. A call on one key changes no other pod's set.
 
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -11,11 +10,12 @@ use numapod_topology::{CpuSet, FreeMemory, Machine, NodeId, NumaNode};
 
 use crate::decide::{Event, Transition};
 use crate::demand::{Demand, Rank};
-use crate::devices::Devices;
+use crate::devices::{Devices, device_cpus};
 use crate::geometry::Geometry;
 use crate::memory::Ledger;
 use crate::page::Page;
 use crate::placement::{Charge, Claim, Found, Placement, State};
+use crate::queue::Queue;
 use crate::reserved::{node_pool, pool_floor};
 use crate::usage::{LargestFit, NodeUsage};
 
@@ -28,11 +28,11 @@ pub struct InvalidClaim(CpuSet);
 pub struct Allocator {
     geometry: Arc<Geometry>,
     reserved: CpuSet,
+    is_strict_reservation: bool,
     /// What keeps the node pool from being empty.
     floor: CpuSet,
     claims: BTreeMap<String, Box<Claim>>,
-    /// The keys of short and waiting pods.
-    owed: BTreeSet<String>,
+    owed: Queue,
     /// The keys of the claims that have draining CPUs.
     draining: BTreeSet<String>,
     held: CpuSet,
@@ -40,6 +40,8 @@ pub struct Allocator {
     ledger: Ledger,
     free_memory: BTreeMap<NodeId, FreeMemory>,
     devices: Devices,
+    /// By domain, what the free devices need.
+    device_cpus: Vec<u32>,
     unplaced_hugepages: BTreeMap<String, Vec<Charge>>,
     /// Whether anything was freed since the last retry.
     is_retry_due: bool,
@@ -58,20 +60,34 @@ impl Allocator {
 
     fn empty(ledger: Ledger, geometry: Arc<Geometry>, reserved: CpuSet) -> Self {
         Self {
-            floor: pool_floor(&geometry.machine, &reserved, &CpuSet::new()),
+            floor: pool_floor(&geometry.machine, &reserved, false, &CpuSet::new()),
+            is_strict_reservation: false,
             ledger,
             geometry,
             reserved,
             claims: BTreeMap::new(),
-            owed: BTreeSet::new(),
+            owed: Queue::default(),
             draining: BTreeSet::new(),
             held: CpuSet::new(),
             pod_pools: CpuSet::new(),
             free_memory: BTreeMap::new(),
             devices: Devices::default(),
+            device_cpus: Vec::new(),
             unplaced_hugepages: BTreeMap::new(),
             is_retry_due: false,
         }
+    }
+
+    /// Whether to keep the reserved CPUs out of the node pool, so that another CPU must stay in it. For an empty one.
+    #[must_use]
+    pub fn with_strict_reservation(mut self, is_strict: bool) -> Self {
+        self.is_strict_reservation = is_strict;
+        self.choose_floor();
+        self
+    }
+
+    pub fn is_strict_reservation(&self) -> bool {
+        self.is_strict_reservation
     }
 
     pub fn machine(&self) -> &Arc<Machine> {
@@ -96,9 +112,17 @@ impl Allocator {
         self.draining.iter().filter_map(|key| Some((key.as_str(), self.claim(key)?)))
     }
 
-    /// Every online CPU that is neither held nor isolated.
+    /// Every online CPU that is neither held nor isolated, nor reserved under strict reservation.
     pub fn node_pool(&self) -> CpuSet {
-        node_pool(self.machine(), &self.held)
+        self.node_pool_beside(&self.held)
+    }
+
+    /// The node pool while only these CPUs are held.
+    pub fn node_pool_beside(&self, held: &CpuSet) -> CpuSet {
+        let pool = node_pool(self.machine(), held);
+        let unreserved = self.is_strict_reservation.then(|| &pool - &self.reserved);
+        // With nothing else, a reserved CPU is better than an empty cpuset, which means every CPU.
+        unreserved.filter(|cpus| !cpus.is_empty()).unwrap_or(pool)
     }
 
     /// Every CPU that a pod could still get.
@@ -129,6 +153,9 @@ impl Allocator {
         let transition = Transition {
             geometry: &self.geometry,
             usable: self.usable(),
+            reserved: &self.reserved,
+            is_strict_reservation: self.is_strict_reservation,
+            device_cpus: &self.device_cpus,
             taken: &self.held,
             ledger: &mut self.ledger.clone(),
             event: Event::Request,
@@ -153,7 +180,7 @@ impl Allocator {
         }
         self.enter(key, claim);
         if !self.floor.is_disjoint(&self.held) {
-            self.floor = pool_floor(self.machine(), &self.reserved, &self.held);
+            self.choose_floor();
         }
         Ok(())
     }
@@ -181,13 +208,17 @@ impl Allocator {
         if let Some(claim) = self.claims.get_mut(key).filter(|claim| !claim.draining.is_empty()) {
             self.held -= &std::mem::take(&mut claim.draining);
             self.draining.remove(key);
+            self.choose_floor();
             self.is_retry_due = true;
         }
     }
 
     pub fn release(&mut self, key: &str) {
         self.set_unplaced_hugepages(key, BTreeMap::new());
-        self.is_retry_due |= self.withdraw(key).is_some();
+        if self.withdraw(key).is_some() {
+            self.choose_floor();
+            self.is_retry_due = true;
+        }
     }
 
     /// Call it before supposing that a running pod leaves: the kernel's figures still show its memory as taken.
@@ -213,7 +244,8 @@ impl Allocator {
             });
         }
         if !found.cpus.is_disjoint(&self.floor) {
-            let floor = pool_floor(self.machine(), &self.reserved, &(&self.held | &found.cpus));
+            let floor =
+                pool_floor(self.machine(), &self.reserved, self.is_strict_reservation, &(&self.held | &found.cpus));
             if floor.is_disjoint(&self.held) {
                 self.floor = floor;
             }
@@ -229,24 +261,27 @@ impl Allocator {
         if !std::mem::take(&mut self.is_retry_due) {
             return Vec::new();
         }
-        let mut keys: Vec<String> = self.owed.iter().cloned().collect();
-        keys.sort_by_cached_key(|key| {
-            let Claim { state, rank, .. } = *self.claims[key];
-            (state != State::Short, Reverse(rank.priority), rank.since)
-        });
-        keys.retain(|key| self.revisit(key, Event::Retry).is_some_and(|before| has_moved(&before, &self.claims[key])));
-        keys
+        let (mut retry, mut moved) = (self.owed.retry(), Vec::new());
+        while let Some(key) = retry.next_key() {
+            let Some(before) = self.revisit(&key, Event::Retry) else { continue };
+            retry.note(&self.owed, &self.claims[&key]);
+            if has_moved(&before, &self.claims[&key]) {
+                moved.push(key);
+            }
+        }
+        moved
     }
 
     /// Follows CPU or memory hotplug, or a change of the reserved CPUs, and then retries. A pod loses only
     /// what it may no longer have. Returns the keys whose CPUs, memory nodes or state changed.
     pub fn reconfigure(&mut self, machine: Arc<Machine>, reserved: CpuSet) -> Vec<String> {
         let before = self.claims.clone();
-        self.floor = pool_floor(&machine, &reserved, &self.held);
+        self.floor = pool_floor(&machine, &reserved, self.is_strict_reservation, &self.held);
         self.reserved = reserved;
         self.ledger = Ledger::new(machine.nodes());
         self.ledger.set_available(&self.free_memory);
         self.geometry = Arc::new(Geometry::new(machine));
+        self.device_cpus = device_cpus(&self.geometry, &self.devices.free());
 
         // All keep their memory before any looks for more.
         let placements = self.claims.values_mut().filter_map(|claim| claim.placement.as_mut());
@@ -270,6 +305,7 @@ impl Allocator {
 
     /// Steers later arrivals, and moves no pod. Releasing a claim does not free its pod's devices.
     pub fn set_devices(&mut self, devices: Devices) {
+        self.device_cpus = device_cpus(&self.geometry, &devices.free());
         self.devices = devices;
     }
 
@@ -317,11 +353,19 @@ impl Allocator {
         &(self.machine().online() - &self.reserved) - &self.floor
     }
 
+    /// It follows from what is held, so that an allocator which is rebuilt from these claims gives the same answers.
+    fn choose_floor(&mut self) {
+        self.floor = pool_floor(self.machine(), &self.reserved, self.is_strict_reservation, &self.held);
+    }
+
     fn transition<'a>(&'a mut self, event: Event, previous: Option<&'a Claim>, found: Found) -> Transition<'a> {
         let usable = self.usable();
         Transition {
             geometry: &self.geometry,
             usable,
+            reserved: &self.reserved,
+            is_strict_reservation: self.is_strict_reservation,
+            device_cpus: &self.device_cpus,
             taken: &self.held,
             ledger: &mut self.ledger,
             event,
@@ -341,7 +385,7 @@ impl Allocator {
 
     fn withdraw(&mut self, key: &str) -> Option<Box<Claim>> {
         let claim = self.claims.remove(key)?;
-        self.owed.remove(key);
+        self.owed.remove(key, &claim);
         self.draining.remove(key);
         self.held -= &claim.held();
         if let Some(placement) = &claim.placement {
@@ -355,9 +399,7 @@ impl Allocator {
     fn enter(&mut self, key: &str, claim: Claim) -> &Claim {
         self.held |= &claim.held();
         self.pod_pools |= &claim.placement.as_ref().map(Placement::pool).unwrap_or_default();
-        if claim.state != State::Placed {
-            self.owed.insert(key.to_owned());
-        }
+        self.owed.insert(key, &claim);
         if !claim.draining.is_empty() {
             self.draining.insert(key.to_owned());
         }

@@ -12,7 +12,7 @@ use crate::geometry::Geometry;
 use crate::grow::Surroundings;
 use crate::memory::{Ledger, Occasion, with_memory};
 use crate::placement::{Claim, Found, Placement, State};
-use crate::reason::{Cause, History, MemoryRemark, Reason, Summary};
+use crate::reason::{Cause, Choices, History, MemoryRemark, Reason, Summary};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Event {
@@ -26,6 +26,10 @@ pub(crate) struct Transition<'a> {
     pub geometry: &'a Geometry,
     /// Every CPU that may be in a pod set.
     pub usable: CpuSet,
+    pub reserved: &'a CpuSet,
+    pub is_strict_reservation: bool,
+    /// By domain, what the free devices need.
+    pub device_cpus: &'a [u32],
     /// Held by other pods.
     pub taken: &'a CpuSet,
     /// Without this pod's memory, which the transition books.
@@ -56,7 +60,8 @@ impl Transition<'_> {
         self.found.cpus &= &untaken;
         self.found.mems = with_memory(&geometry.machine, &self.found.mems);
 
-        let mut draft = Draft::new(geometry, &demand, &self.found);
+        let mut draft = Draft::empty(geometry, &demand, self.reserved);
+        draft.keep(&self.found);
         let is_arrival = draft.cpus().is_empty();
         let outcome = if draft.is_complete() {
             Ok(None)
@@ -64,8 +69,12 @@ impl Transition<'_> {
             // The free CPUs may be those of a pod not yet adopted, or owed to one of higher rank.
             Err(Refusal { cause: flaw(&demand).unwrap_or(Cause::NotTriedYet), notes: Vec::new() })
         } else {
-            let around =
-                Surroundings { usable: &self.usable, free: &(&untaken - &self.found.cpus), ledger: self.ledger };
+            let around = Surroundings {
+                usable: &self.usable,
+                free: &(&untaken - &self.found.cpus),
+                ledger: self.ledger,
+                device_cpus: self.device_cpus,
+            };
             draft.grow(around, &self.found.mems).map(Some)
         };
 
@@ -80,10 +89,21 @@ impl Transition<'_> {
             (Err(Refusal { cause, notes }), placement) => {
                 let has = placement.as_ref().map_or(0, |placement| placement.cpus.count());
                 let state = if has == 0 { State::Waiting } else { State::Short };
-                (state, Reason { summary: Summary::Owed { has, asked: demand.cpus(), cause }, notes })
+                (
+                    state,
+                    Reason {
+                        summary: Summary::Owed { has, asked: demand.cpus(), cause },
+                        notes,
+                        choices: self.choices(&demand),
+                    },
+                )
             }
         };
         Claim { demand, rank, state, placement, draining, reason }
+    }
+
+    fn choices(&self, &Demand { spread, core_kind, isolated_cpus, .. }: &Demand) -> Choices {
+        Choices { spread, core_kind, isolated_cpus, is_strict_reservation: self.is_strict_reservation }
     }
 
     fn previous_placement(&self) -> Option<&Placement> {
@@ -128,7 +148,7 @@ impl Transition<'_> {
 
         let (history, notes) = match (growth, earlier) {
             (Some(growth), _) if is_arrival => (History::Chosen(growth.rule), growth.notes),
-            (None, Some(Reason { summary: Summary::Placed { history, .. }, notes })) if is_unchanged => {
+            (None, Some(Reason { summary: Summary::Placed { history, .. }, notes, .. })) if is_unchanged => {
                 (*history, notes.clone())
             }
             (growth, _) => {
@@ -144,7 +164,11 @@ impl Transition<'_> {
             }
         };
         let (nodes, memory) = (machine.nodes_of(&now.cpus), memory_remark(machine, demand, now));
-        Reason { summary: Summary::Placed { cpus: now.cpus.count(), nodes, history, memory }, notes }
+        Reason {
+            summary: Summary::Placed { cpus: now.cpus.count(), nodes, history, memory },
+            notes,
+            choices: self.choices(demand),
+        }
     }
 }
 

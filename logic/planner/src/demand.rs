@@ -6,10 +6,11 @@ use std::ops::Not;
 use numapod_topology::NodeSet;
 use serde::{Deserialize, Serialize};
 
+use crate::choices::{CoreKind, IsolatedCpus, Spread};
 use crate::page::Page;
 
 /// A pod's needs and rules, with nothing of Kubernetes left in them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Demand {
     /// The size of the pod set; what exclusive containers leave is the pod pool. Without it there is no pool.
@@ -30,6 +31,12 @@ pub struct Demand {
     pub whole_cores: bool,
     #[serde(skip_serializing_if = "Not::not")]
     pub bind_memory: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub spread: Spread,
+    #[serde(skip_serializing_if = "is_default")]
+    pub core_kind: CoreKind,
+    #[serde(skip_serializing_if = "is_default")]
+    pub isolated_cpus: IsolatedCpus,
     /// The nodes of all the pod's devices.
     #[serde(skip_serializing_if = "NodeSet::is_empty")]
     pub device_nodes: NodeSet,
@@ -44,6 +51,10 @@ pub struct Demand {
     pub near: NodeSet,
 }
 
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 impl Demand {
     /// The size of the pod set.
     pub fn cpus(&self) -> u32 {
@@ -56,6 +67,11 @@ impl Demand {
 
     pub fn pool_cpus(&self) -> u32 {
         self.cpus().saturating_sub(self.exclusive_cpus())
+    }
+
+    /// Whether a container of this many CPUs takes an isolated one if it can, and else another.
+    pub(crate) fn prefers_isolated(&self, cpus: u32) -> bool {
+        cpus == 1 && self.isolated_cpus == IsolatedCpus::Auto
     }
 
     /// The bytes asked for of each kind of page, without the zeros.

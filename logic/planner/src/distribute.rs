@@ -2,28 +2,35 @@
 
 use numapod_topology::CpuSet;
 
-use crate::draft::Draft;
+use crate::draft::{Draft, Member, Members};
 use crate::geometry::Geometry;
-use crate::search::{Query, Search, Want, deal};
+use crate::search::{Query, Search, deal};
 
 impl Draft<'_> {
-    /// `gained` is exactly what the draft lacks, and meets its rules.
-    pub(crate) fn distribute(&mut self, gained: &CpuSet) {
-        let mut isolated = gained & self.geometry.machine.isolated();
-        let mut rest = gained - &isolated;
-        for container in self.needy_containers() {
-            if let Some(cpu) = isolated.first().filter(|_| self.asked(container) == 1) {
-                isolated.remove(cpu);
-                self.exclusive[container].insert(cpu);
+    /// `gained` is exactly what these members lack, and meets their rules.
+    pub(crate) fn distribute(&mut self, members: &[Member], gained: &CpuSet) {
+        let needy = |draft: &Self| -> Members {
+            draft.needy().into_iter().filter(|member| *member != Member::Pool && members.contains(member)).collect()
+        };
+        if let [member] = members {
+            self.give(*member, gained);
+            return self.part_from_pool(gained);
+        }
+        let mut rest = gained.clone();
+        for member in needy(self) {
+            if self.demand.prefers_isolated(self.asked(member)) {
+                let cpu = CpuSet::from_iter((&rest & self.geometry.machine.isolated()).first());
+                rest -= &cpu;
+                self.give(member, &cpu);
             }
         }
         if self.demand.whole_cores {
-            self.distribute_whole_cores(&mut rest);
+            self.distribute_whole_cores(&needy(self), &mut rest);
         } else {
-            for container in self.needy_containers() {
-                let cpus = self.pick_for(container, &rest, self.lacking(container));
+            for member in needy(self) {
+                let cpus = self.pick_for(member, &rest, self.lacking(member));
                 rest -= &cpus;
-                self.exclusive[container] |= &cpus;
+                self.give(member, &cpus);
             }
         }
         self.pool |= &rest;
@@ -31,18 +38,16 @@ impl Draft<'_> {
     }
 
     /// With mixed widths one container's best cores may be the only ones that complete another, so deal them first.
-    fn distribute_whole_cores(&mut self, rest: &mut CpuSet) {
-        let geometry = self.geometry;
-        let needy = self.needy_containers();
-        let shares: Vec<u32> = needy.iter().map(|&container| self.lacking(container)).collect();
-        let stock = Search::new(geometry, Query::new(rest, &Want::default(), &CpuSet::new())).stock();
-        let rows = deal(&shares, &stock, &geometry.widths).unwrap_or_default();
-        for (&container, row) in needy.iter().zip(rows.chunks(geometry.widths.len())) {
+    fn distribute_whole_cores(&mut self, needy: &[Member], rest: &mut CpuSet) {
+        let (geometry, want) = (self.geometry, self.want(needy));
+        let stock = Search::new(geometry, Query::new(rest, &want, &CpuSet::new())).stock();
+        let rows = deal(&want.whole, &stock, &geometry.widths).unwrap_or_default();
+        for (&member, row) in needy.iter().zip(rows.chunks(geometry.widths.len())) {
             for (&width, &cores) in geometry.widths.iter().zip(row) {
                 let of_width = rest.iter().filter(|&cpu| geometry.threads(geometry.slot_of(cpu)).count() == width);
-                let cpus = self.pick_for(container, &of_width.collect(), cores * width);
+                let cpus = self.pick_for(member, &of_width.collect(), cores * width);
                 *rest -= &cpus;
-                self.exclusive[container] |= &cpus;
+                self.give(member, &cpus);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use numapod_topology::CpuSet;
 
+use crate::choices::IsolatedCpus;
 use crate::demand::Demand;
 use crate::geometry::{Domains, Geometry};
 use crate::reason::{Cause, Note, Rule, Verdict};
@@ -13,17 +14,27 @@ pub(crate) struct Growth {
     pub notes: Vec<Note>,
 }
 
+impl Growth {
+    /// For the domains of a later search for the same pod.
+    pub(crate) fn choose_too(&mut self, domains: &[usize]) {
+        domains.iter().for_each(|&domain| self.notes[domain].verdict = Verdict::Chosen);
+    }
+}
+
 pub(crate) struct Refusal {
     pub cause: Cause,
     pub notes: Vec<Note>,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Attempt<'a> {
     pub geometry: &'a Geometry,
     pub demand: &'a Demand,
     pub query: Query<'a>,
     /// The CPUs that devices or the kubelet's memory drew the pod to, if any.
     pub home: &'a CpuSet,
+    /// Every CPU that may be in this pod's set.
+    pub usable: &'a CpuSet,
 }
 
 impl Attempt<'_> {
@@ -48,57 +59,93 @@ impl Attempt<'_> {
         Growth { domains: choice.domains, rule, notes }
     }
 
-    pub(crate) fn refusal(&self, usable: &CpuSet) -> Refusal {
-        Refusal { cause: self.cause(usable), notes: self.notes(&[]) }
+    /// For domains that one rule chose for several searches.
+    pub(crate) fn growth_by(&self, rule: Rule, domains: Domains) -> Growth {
+        let mut notes = self.notes(&domains);
+        if matches!(rule, Rule::EqualParts | Rule::EveryNode) {
+            let others = notes.iter_mut().filter(|note| matches!(note.verdict, Verdict::TooFewCpus { .. }));
+            others.for_each(|note| note.verdict = Verdict::Lost(rule));
+        }
+        Growth { domains, rule, notes }
     }
 
-    fn cause(&self, usable: &CpuSet) -> Cause {
-        let Self { geometry, demand, query, .. } = *self;
+    pub(crate) fn refusal(&self) -> Refusal {
+        let whole_cores = || {
+            let free = Search::new(self.geometry, self.query).stock().whole_cpus;
+            Cause::WholeCores { lacking: self.query.want.whole_cpus(), free }
+        };
+        Refusal { cause: self.cause().unwrap_or_else(whole_cores), notes: self.notes(&[]) }
+    }
+
+    /// For a container, or else the pod pool, that has `own` and cannot have `cpus` in equal parts.
+    pub(crate) fn uneven(&self, container: Option<&String>, cpus: u32, own: &CpuSet) -> Refusal {
+        let kept = self.geometry.domains.iter().map(|domain| (&domain.cpus & own).count()).max().unwrap_or(0);
+        let cause = Cause::Uneven { spread: self.demand.spread, container: container.cloned(), cpus, kept };
+        Refusal { cause: self.cause().unwrap_or(cause), notes: self.notes(&[]) }
+    }
+
+    /// `None` if there are CPUs and memory enough, and only their shape is wrong.
+    fn cause(&self) -> Option<Cause> {
+        let Self { geometry, demand, query, usable, .. } = *self;
         let Query { want, available, beside, .. } = query;
-        let asked = demand.cpus();
-        let singles = demand.exclusive.iter().map(|(_, cpus)| u32::from(*cpus == 1)).sum();
+        let singles = demand.exclusive.iter().map(|(_, cpus)| u32::from(demand.prefers_isolated(*cpus))).sum();
+        let asked = match demand.isolated_cpus {
+            IsolatedCpus::Only if want.is_isolated => demand.exclusive_cpus(),
+            IsolatedCpus::Only => demand.pool_cpus(),
+            IsolatedCpus::Auto | IsolatedCpus::Never => demand.cpus(),
+        };
         let most = self.countable(usable, singles);
         if asked > most {
-            return Cause::TooLarge { asked, most };
+            return Some(if want.is_isolated {
+                Cause::TooFewIsolated { asked, most }
+            } else {
+                Cause::TooLarge { asked, most }
+            });
         }
-        if let Some((container, cpus)) = self.never_whole(usable) {
-            return Cause::NeverWhole { container: container.clone(), cpus: *cpus, widths: geometry.widths.clone() };
+        if let Some((container, cpus)) = self.never_whole() {
+            return Some(Cause::NeverWhole {
+                container: container.clone(),
+                cpus: *cpus,
+                widths: geometry.widths.clone(),
+            });
         }
         if let Some(need) = query.memory.iter().find(|need| need.total_room() < need.bytes && !demand.single_node) {
-            return Cause::Memory { page: need.page, bytes: need.bytes };
+            return Some(Cause::Memory { page: need.page, bytes: need.bytes });
         }
         if demand.single_node && !beside.is_empty() {
             let own_node = available & &geometry.cpus_of(&geometry.domains_of(beside));
             let nodes = geometry.machine.nodes_of(beside);
             let free = self.countable(&own_node, want.singles);
-            return Cause::OwnNodeFull { lacking: want.cpus, nodes, free, whole: demand.whole_cores };
+            return Some(Cause::OwnNodeFull { lacking: want.cpus, nodes, free, whole: !want.whole.is_empty() });
         }
         if demand.single_node {
             let sizes = geometry.machine.nodes().iter().map(|node| self.countable(&(&node.cpus & usable), singles));
-            return Cause::SingleNode {
+            return Some(Cause::SingleNode {
                 cpus: asked,
                 memory: query.memory.iter().map(|need| (need.page, need.bytes)).collect(),
                 largest: sizes.max().unwrap_or(0),
-            };
+            });
         }
         let free = self.countable(available, want.singles);
-        if free < want.cpus {
-            return Cause::Cpus { lacking: want.cpus, free };
-        }
-        Cause::WholeCores { lacking: want.whole_cpus(), free: Search::new(geometry, query).stock().whole_cpus }
+        (free < want.cpus).then_some(Cause::Cpus { lacking: want.cpus, free })
     }
 
-    /// How many of these CPUs a pod with this many one-CPU containers could use.
+    /// How many of these CPUs the search could use, for a pod with this many one-CPU containers.
     fn countable(&self, cpus: &CpuSet, singles: u32) -> u32 {
         let isolated = (cpus & self.geometry.machine.isolated()).count();
-        cpus.count() - isolated + isolated.min(singles)
+        if self.query.want.is_isolated { isolated } else { cpus.count() - isolated + isolated.min(singles) }
     }
 
     /// A container whose count no whole cores add up to, even on the empty machine.
-    fn never_whole(&self, usable: &CpuSet) -> Option<&(String, u32)> {
-        self.demand.exclusive.iter().filter(|_| self.demand.whole_cores).find(|&&(_, cpus)| {
-            let want = Want { singles: u32::from(cpus == 1), ..Want::whole(cpus) };
-            !Search::new(self.geometry, Query::new(usable, &want, &CpuSet::new())).has_cpus()
+    fn never_whole(&self) -> Option<&(String, u32)> {
+        let Self { geometry, demand, usable, .. } = *self;
+        demand.exclusive.iter().filter(|_| demand.whole_cores).find(|&&(_, cpus)| {
+            let want = Want {
+                singles: demand.prefers_isolated(cpus).into(),
+                is_isolated: demand.isolated_cpus == IsolatedCpus::Only,
+                ..Want::whole(cpus)
+            };
+            !Search::new(geometry, Query::new(usable, &want, &CpuSet::new())).has_cpus()
         })
     }
 

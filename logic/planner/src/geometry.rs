@@ -39,6 +39,8 @@ pub(crate) struct Geometry {
     pub widths: Vec<u32>,
     /// The CPUs of each kind of core, fastest first.
     pub kinds: Vec<CpuSet>,
+    /// Those of the performance cores, which may all be offline.
+    pub fastest: CpuSet,
     slot_by_cpu: Vec<usize>,
     distances: Vec<Vec<u64>>,
     nearest: Vec<Vec<usize>>,
@@ -73,7 +75,13 @@ impl Geometry {
 
         let distances: Vec<Vec<u64>> = domains.iter().map(|from| distances_from(&machine, from, &domains)).collect();
         let nearest = distances.iter().map(|row| ascending(row)).collect();
-        Self { machine, domains, slots, widths, kinds: kinds.into_values().collect(), slot_by_cpu, distances, nearest }
+        let (fastest, kinds) = (kinds.get(&0).cloned().unwrap_or_default(), kinds.into_values().collect());
+        Self { machine, domains, slots, widths, kinds, fastest, slot_by_cpu, distances, nearest }
+    }
+
+    /// The threads of the widest core.
+    pub(crate) fn core_width(&self) -> u32 {
+        self.widths.first().copied().unwrap_or(1)
     }
 
     /// The position in `slots` of an online CPU's core.
@@ -134,6 +142,12 @@ impl Geometry {
         others.iter().map(|&to| row[to]).sum()
     }
 
+    /// What it costs to take a domain, for a pod that should be near `anchors`.
+    pub(crate) fn pull(&self, domain: usize, anchors: &[usize]) -> u64 {
+        let last_resort = if self.domains[domain].node.is_none() { NODELESS_DISTANCE } else { 0 };
+        last_resort + self.distance_to_all(domain, anchors)
+    }
+
     /// Every domain, by distance from this one and then by id.
     pub(crate) fn nearest(&self, from: usize) -> &[usize] {
         &self.nearest[from]
@@ -157,7 +171,7 @@ fn distances_from(machine: &Machine, from: &Domain, domains: &[Domain]) -> Vec<u
 const DISTANCE_UNIT: u64 = 1 << 21;
 
 /// Beyond any distance between real nodes.
-pub(crate) const NODELESS_DISTANCE: u64 = 1 << 39;
+const NODELESS_DISTANCE: u64 = 1 << 39;
 
 fn ascending(values: &[u64]) -> Vec<usize> {
     let mut order: Vec<usize> = (0..values.len()).collect();

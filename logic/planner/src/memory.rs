@@ -232,6 +232,22 @@ impl Ledger {
     }
 }
 
+/// `domains`, and as many of the nearest others as the needs take. `None` if all together lack room.
+pub(crate) fn with_room_for(geometry: &Geometry, needs: &[Need], mut domains: Domains) -> Option<Domains> {
+    for need in needs {
+        if need.room_in(&domains) >= need.bytes {
+            continue;
+        }
+        let nearest = by_distance(geometry, &domains);
+        let mut others = nearest.into_iter().filter(|&domain| need.room[domain] > 0);
+        while need.room_in(&domains) < need.bytes {
+            let next = others.find(|domain| !domains.contains(domain))?;
+            domains.push(next);
+        }
+    }
+    Some(domains)
+}
+
 /// The part of `mems` that a cpuset can name on this machine.
 pub(crate) fn with_memory(machine: &Machine, mems: &NodeSet) -> NodeSet {
     let has_memory =
@@ -251,7 +267,7 @@ fn asks_kernel(demand: &Demand, page: Page, node: NodeId, occasion: Occasion) ->
 
 fn by_distance(geometry: &Geometry, from: &[usize]) -> Domains {
     let mut domains: Domains = (0..geometry.machine.nodes().len()).collect();
-    domains.sort_by_key(|&domain| geometry.distance_to_all(domain, from));
+    domains.sort_by_cached_key(|&domain| geometry.distance_to_all(domain, from));
     domains
 }
 

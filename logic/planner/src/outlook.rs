@@ -9,6 +9,7 @@ use numapod_topology::{CpuSet, NodeSet};
 use smallvec::SmallVec;
 
 use crate::allocator::Allocator;
+use crate::choices::{CoreKind, IsolatedCpus, Spread};
 use crate::demand::Demand;
 use crate::draft::flaw;
 use crate::geometry::Domains;
@@ -19,7 +20,7 @@ use crate::search::{Stock, Want, stock_by_domain};
 /// How an arriving pod would be placed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fit {
-    /// Its CPUs and memory are on no more NUMA nodes than its CPUs need on the empty machine.
+    /// Its CPUs and memory are on no more NUMA nodes than its CPUs need on the empty machine, or it asked for all.
     pub is_aligned: bool,
     /// The CPUs that stay free on the NUMA nodes which hold it most tightly.
     pub spare_cpus: u32,
@@ -84,17 +85,22 @@ impl Outlook {
         let mut nodes: NodeSet = machine.nodes_of(&placement.cpus);
         let left: CpuSet = &(&machine.cpus_of(&nodes) & &self.allocator.free()) - &placement.cpus;
         nodes.extend(placement.memory.iter().map(|charge| charge.node));
-        Some(Fit { is_aligned: nodes.len() <= self.fewest_domains(demand.cpus()), spare_cpus: left.count() })
+        let is_aligned = demand.spread == Spread::All || nodes.len() <= self.fewest_domains(demand.cpus());
+        Some(Fit { is_aligned, spare_cpus: left.count() })
     }
 
     /// `None` where counts cannot tell.
     fn fit_by_counts(&self, demand: &Demand) -> Option<Option<Fit>> {
         let geometry = self.allocator.geometry();
         let has_home = !demand.device_nodes.is_empty() || !demand.memory_nodes.is_empty();
-        let may_be_isolated =
-            !geometry.machine.isolated().is_empty() && demand.exclusive.iter().any(|&(_, cpus)| cpus == 1);
+        let may_be_isolated = demand.isolated_cpus == IsolatedCpus::Only
+            || (!geometry.machine.isolated().is_empty()
+                && demand.exclusive.iter().any(|&(_, cpus)| demand.prefers_isolated(cpus)));
+        let is_choosy = demand.spread != Spread::Off
+            || (demand.core_kind == CoreKind::Fastest && geometry.fastest != *geometry.machine.online());
         let has_nodeless_cpus = geometry.domains.len() > geometry.machine.nodes().len();
-        if has_home || may_be_isolated || has_nodeless_cpus || demand.cpus() == 0 || flaw(demand).is_some() {
+        if has_home || is_choosy || may_be_isolated || has_nodeless_cpus || demand.cpus() == 0 || flaw(demand).is_some()
+        {
             return None;
         }
         let shares = demand.exclusive.iter().map(|&(_, cpus)| cpus).filter(|&cpus| demand.whole_cores && cpus > 0);

@@ -1,4 +1,4 @@
-//! The node pool, and the reserved CPUs that always stay in it.
+//! The node pool, the reserved CPUs, and the CPUs that keep the pool from being empty.
 
 use numapod_topology::{CpuId, CpuSet, Machine};
 
@@ -33,12 +33,14 @@ fn in_core_order(machine: &Machine) -> impl Iterator<Item = CpuId> {
     cpus.filter(move |&cpu| !has_balanced || !machine.isolated().contains(cpu))
 }
 
-/// The reserved CPUs that can carry the pool. If all are offline or isolated, one other CPU stands in
-/// for them, outside `held` where possible.
-pub(crate) fn pool_floor(machine: &Machine, reserved: &CpuSet, held: &CpuSet) -> CpuSet {
+/// The reserved CPUs that can carry the pool. If all are offline or isolated, or no pod may run on them, one other CPU
+/// stands in for them, outside `held` where possible.
+pub(crate) fn pool_floor(machine: &Machine, reserved: &CpuSet, is_strict: bool, held: &CpuSet) -> CpuSet {
     let floor = &(reserved & machine.online()) - machine.isolated();
-    if !floor.is_empty() {
+    if !floor.is_empty() && !is_strict {
         return floor;
     }
-    in_core_order(machine).min_by_key(|&cpu| held.contains(cpu)).into_iter().collect()
+    let allowed = || in_core_order(machine).filter(|&cpu| !is_strict || !reserved.contains(cpu));
+    let free = allowed().find(|&cpu| !held.contains(cpu));
+    free.or_else(|| allowed().next()).or_else(|| in_core_order(machine).next()).into_iter().collect()
 }

@@ -9,6 +9,7 @@ use numapod_topology::{CpuSet, Machine, MemoryKind, NodeId, NodeSet};
 
 use crate::allocator::Allocator;
 use crate::batches::MAX_BATCHES;
+use crate::choices::{CoreKind, IsolatedCpus, Spread};
 use crate::demand::Demand;
 use crate::page::Page;
 use crate::placement::{Placement, State};
@@ -54,6 +55,16 @@ pub enum Fault {
     EmptyPodPool,
     #[error("isolated CPUs {0} are in a pool, or in a container with several CPUs")]
     Isolated(CpuSet),
+    #[error("CPUs {0} are isolated, despite isolated-cpus never")]
+    IsolatedDespiteNever(CpuSet),
+    #[error("exclusive CPUs {0} are not isolated, despite isolated-cpus only")]
+    NotIsolated(CpuSet),
+    #[error("CPUs {0} are not on performance cores, despite core-kind fastest")]
+    SlowCores(CpuSet),
+    #[error("CPUs {0} are not in equal parts on their NUMA nodes, despite spread")]
+    Uneven(CpuSet),
+    #[error("it has both spread and single-node")]
+    SpreadOnSingleNode,
     #[error("container {0} has part of a core, despite whole-cores")]
     SplitCore(String),
     #[error("its CPUs are not within one NUMA node, despite single-node")]
@@ -70,6 +81,8 @@ pub enum Fault {
     Overcommitted { node: NodeId, page: Page, planned: u128, capacity: u64 },
     #[error("the node pool is empty")]
     EmptyNodePool,
+    #[error("reserved CPUs {0} are in the node pool, despite strict reservation")]
+    ReservedInNodePool(CpuSet),
     #[error("the node pool is {0}, not the CPUs that nobody holds")]
     WrongNodePool(CpuSet),
 }
@@ -91,12 +104,21 @@ pub fn check(allocator: &Allocator) -> Vec<Violation> {
     });
     let (machine, entries) = (allocator.machine(), entries.collect::<Vec<_>>());
     let mut violations = check_placements(machine, allocator.reserved(), &entries);
-    let pool = allocator.node_pool();
     let unheld = entries.iter().fold(machine.online().clone(), |rest, entry| &rest - &held(entry));
-    if pool.is_empty() || !pool.is_subset(&unheld) || !(&unheld - machine.isolated()).is_subset(&pool) {
-        violations.push(Violation { key: None, fault: Fault::WrongNodePool(pool) });
-    }
+    let barred = if allocator.is_strict_reservation() { allocator.reserved().clone() } else { CpuSet::new() };
+    let fault = check_node_pool(machine, &barred, &unheld, allocator.node_pool());
+    violations.extend(fault.map(|fault| Violation { key: None, fault }));
     violations
+}
+
+/// `barred` is what strict reservation keeps out of the pool, if the machine has anything else to make one of.
+fn check_node_pool(machine: &Machine, barred: &CpuSet, unheld: &CpuSet, pool: CpuSet) -> Option<Fault> {
+    let balanced = machine.online() - machine.isolated();
+    if !balanced.is_subset(barred) && !pool.is_disjoint(barred) {
+        return Some(Fault::ReservedInNodePool(&pool & barred));
+    }
+    let is_right = !pool.is_empty() && pool.is_subset(unheld) && (&(unheld & &balanced) - barred).is_subset(&pool);
+    (!is_right).then_some(Fault::WrongNodePool(pool))
 }
 
 /// Lists every broken rule; none means that the placements can be enforced together.
@@ -119,6 +141,10 @@ fn check_placements(machine: &Machine, reserved: &CpuSet, entries: &[Entry]) -> 
         if let Some(placement) = entry.placement {
             faults.extend(unless_empty(&placement.cpus & entry.draining, Fault::DrainingInUse));
             check_rules(machine, entry.demand, placement, &mut faults);
+            check_choices(machine, entry.demand, placement, &mut faults);
+            if entry.state == State::Placed {
+                check_spread(machine, reserved, entry.demand, placement, &mut faults);
+            }
             check_batches(placement, &mut faults);
             check_memory(machine, entry.demand, placement, &mut faults);
         }
@@ -167,6 +193,9 @@ fn check_counts(entry: &Entry, faults: &mut Vec<Fault>) {
     if demand.needs_pool && demand.budget.is_some() && placement.pool().is_empty() {
         lacks.push(Fault::EmptyPodPool);
     }
+    if demand.single_node && demand.spread != Spread::Off && asked > 0 {
+        lacks.push(Fault::SpreadOnSingleNode);
+    }
 
     match state {
         State::Placed => faults.append(&mut lacks),
@@ -184,7 +213,7 @@ fn check_rules(machine: &Machine, demand: &Demand, placement: &Placement, faults
             faults.push(Fault::ContainerAstray(name.clone()));
         }
         rest -= own;
-        if own.len() == 1 {
+        if own.len() == 1 || demand.isolated_cpus == IsolatedCpus::Only {
             misused -= own;
         }
         let splits_core = || own.iter().filter_map(|cpu| machine.core_of(cpu)).any(|core| !core.cpus.is_subset(own));
@@ -195,6 +224,44 @@ fn check_rules(machine: &Machine, demand: &Demand, placement: &Placement, faults
     faults.extend(unless_empty(misused, Fault::Isolated));
     if demand.single_node && !machine.nodes().iter().any(|node| placement.cpus.is_subset(&node.cpus)) {
         faults.push(Fault::SpansNodes);
+    }
+}
+
+fn check_choices(machine: &Machine, demand: &Demand, placement: &Placement, faults: &mut Vec<Fault>) {
+    let exclusive: CpuSet = placement.exclusive.values().collect();
+    faults.extend(match demand.isolated_cpus {
+        IsolatedCpus::Auto => None,
+        IsolatedCpus::Only => unless_empty(&exclusive - machine.isolated(), Fault::NotIsolated),
+        IsolatedCpus::Never => unless_empty(&exclusive & machine.isolated(), Fault::IsolatedDespiteNever),
+    });
+    if demand.core_kind == CoreKind::Fastest {
+        let slow = placement.cpus.iter().filter(|&cpu| machine.core_of(cpu).is_some_and(|core| core.kind > 0));
+        faults.extend(unless_empty(slow.collect(), Fault::SlowCores));
+    }
+}
+
+/// Under `all`, a node counts if it has a CPU that the container or the pool could ever get.
+fn check_spread(machine: &Machine, reserved: &CpuSet, demand: &Demand, placement: &Placement, faults: &mut Vec<Fault>) {
+    if demand.spread == Spread::Off {
+        return;
+    }
+    let (pool, is_only) = (placement.pool(), demand.isolated_cpus == IsolatedCpus::Only);
+    let width = machine.cores().iter().map(|core| core.cpus.len()).max().unwrap_or(1);
+    for (cpus, is_isolated) in placement.exclusive.values().map(|cpus| (cpus, is_only)).chain([(&pool, false)]) {
+        let mut parts = BTreeMap::<Option<NodeId>, usize>::new();
+        for core in machine.cores() {
+            let could_get = |cpu| !reserved.contains(cpu) && machine.isolated().contains(cpu) == is_isolated;
+            let is_due = demand.spread == Spread::All
+                && core.node.is_some()
+                && (core.kind == 0 || demand.core_kind == CoreKind::Any)
+                && core.cpus.iter().any(could_get);
+            if is_due || !core.cpus.is_disjoint(cpus) {
+                *parts.entry(core.node).or_default() += core.cpus.intersection_len(cpus);
+            }
+        }
+        if parts.values().max().unwrap_or(&0) - parts.values().min().unwrap_or(&0) > width {
+            faults.push(Fault::Uneven(cpus.clone()));
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 //! The checker finds each kind of fault. The tests of the allocator show that it accepts what is valid.
 
+use numapod_topology::Parts;
+
 use super::*;
 use crate::placement::Charge;
 
@@ -34,8 +36,16 @@ fn charged(node: u32, gib: u64) -> Placement {
     Placement { memory: vec![Charge { node: NodeId(node), page: Page::Ordinary, bytes: gib * GIB }], ..on("2") }
 }
 
+/// CPUs 12-13 are a slow core.
+fn machine() -> Machine {
+    let plain = Machine::synthetic("pack:2 [numa(memory=16GiB)] core:4 pu:2").unwrap();
+    let mut cores = plain.cores().to_vec();
+    cores[6].kind = 1;
+    Machine::new(Parts { nodes: plain.nodes().to_vec(), cores, isolated: cpus("15"), ..Parts::default() }).unwrap()
+}
+
 fn faults(reserved: &str, pods: &[(State, Demand, Placement)]) -> String {
-    let machine = Machine::synthetic("pack:2 [numa(memory=16GiB)] core:4 pu:2").unwrap().with_isolated(cpus("15"));
+    let machine = machine();
     let draining = &CpuSet::new();
     let entries: Vec<Entry> = (["a", "b"].into_iter().zip(pods))
         .map(|(key, (state, demand, placement))| Entry {
@@ -69,6 +79,13 @@ fn each_broken_rule_of_one_pod_is_named() {
         (with_pool(1, 1), Placement { cpus: cpus("14-15"), ..on("14") }, "isolated CPUs 15"),
         (Demand { whole_cores: true, ..app(2) }, on("3-4"), "part of a core"),
         (Demand { single_node: true, ..app(2) }, on("7-8"), "not within one NUMA node"),
+        (Demand { isolated_cpus: IsolatedCpus::Never, ..app(1) }, on("15"), "CPUs 15 are isolated, despite"),
+        (Demand { isolated_cpus: IsolatedCpus::Only, ..app(2) }, on("14-15"), "exclusive CPUs 14 are not isolated"),
+        (Demand { core_kind: CoreKind::Fastest, ..app(2) }, on("11-12"), "CPUs 12 are not on performance cores"),
+        (Demand { spread: Spread::Even, ..app(5) }, on("4-8"), "CPUs 4-8 are not in equal parts"),
+        (Demand { spread: Spread::All, ..app(3) }, on("2-4"), "CPUs 2-4 are not in equal parts"),
+        (Demand { spread: Spread::All, ..with_pool(1, 3) }, Placement { cpus: cpus("2-5"), ..on("2") }, "CPUs 3-5 are"),
+        (Demand { spread: Spread::Even, single_node: true, ..app(1) }, on("2"), "both spread and single-node"),
         (app(1), Placement { mems: nodes("5"), ..on("2") }, "memory nodes 5 do not exist"),
         (Demand { memory_nodes: nodes("1"), ..app(1) }, on("2"), "which the kubelet chose"),
         (sized(1), charged(1, 1), "outside its memory nodes"),
@@ -87,4 +104,12 @@ fn overlap_a_false_state_and_an_empty_node_pool_are_named() {
     assert_eq!(faults("0", &pods), "b: CPUs 3 are also held by a");
     assert_eq!(faults("0", &[(State::Short, app(2), on("2-3"))]), "a: it is Short, which its CPUs do not bear out");
     assert_eq!(faults("", &[(State::Placed, app(15), on("0-14"))]), "node: the node pool is empty");
+}
+
+#[test]
+fn a_reserved_cpu_in_the_node_pool_is_named_under_strict_reservation() {
+    let fault = |barred, pool| check_node_pool(&machine(), &cpus(barred), &cpus("0-3"), cpus(pool));
+    assert_eq!(fault("0", "0-3"), Some(Fault::ReservedInNodePool(cpus("0"))));
+    assert_eq!(fault("", "1-3"), Some(Fault::WrongNodePool(cpus("1-3"))));
+    assert_eq!(fault("0", "1-3"), None);
 }

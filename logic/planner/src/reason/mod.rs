@@ -4,6 +4,7 @@ mod text;
 
 use numapod_topology::{NodeId, NodeSet};
 
+use crate::choices::{CoreKind, IsolatedCpus, Spread};
 use crate::page::Page;
 
 /// Displays as one line, which stays the same until the claim is decided again.
@@ -12,6 +13,30 @@ pub struct Reason {
     pub(crate) summary: Summary,
     /// One for each domain, as they stood at the last search.
     pub(crate) notes: Vec<Note>,
+    pub(crate) choices: Choices,
+}
+
+/// What the pod and the node chose, which the line names where that is not the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Choices {
+    pub spread: Spread,
+    pub core_kind: CoreKind,
+    pub isolated_cpus: IsolatedCpus,
+    pub is_strict_reservation: bool,
+}
+
+impl Reason {
+    /// Whether the pod might have fitted with less memory.
+    pub(crate) fn blames_memory(&self) -> bool {
+        match self.summary {
+            Summary::Owed { cause: Cause::Memory { .. } | Cause::NotTriedYet, .. } => true,
+            Summary::Owed {
+                cause: Cause::SingleNode { .. } | Cause::OwnNodeFull { .. } | Cause::Uneven { .. },
+                ..
+            } => self.notes.iter().any(|note| matches!(note.verdict, Verdict::TooLittleMemory { .. })),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -52,14 +77,18 @@ pub(crate) enum MemoryRemark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Rule {
     Devices,
+    OwnDevices,
     KubeletMemory,
     HomeIsFull,
     OnlyNode,
     FewestNodes,
+    EqualParts,
+    EveryNode,
     Nearest,
     WholeCores,
     FewestL3,
     CoreKind,
+    FreeDevices,
     TightestFit,
     LowestId,
 }
@@ -67,16 +96,60 @@ pub(crate) enum Rule {
 /// Why a pod lacks CPUs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
-    EmptyPool { budget: u32 },
-    OverBudget { budget: u32, exclusive: u32 },
-    TooLarge { asked: u32, most: u32 },
-    NeverWhole { container: String, cpus: u32, widths: Vec<u32> },
-    Isolated { container: String },
-    Cpus { lacking: u32, free: u32 },
-    WholeCores { lacking: u32, free: u32 },
-    Memory { page: Page, bytes: u64 },
-    SingleNode { cpus: u32, memory: Vec<(Page, u64)>, largest: u32 },
-    OwnNodeFull { lacking: u32, nodes: NodeSet, free: u32, whole: bool },
+    EmptyPool {
+        budget: u32,
+    },
+    OverBudget {
+        budget: u32,
+        exclusive: u32,
+    },
+    TooLarge {
+        asked: u32,
+        most: u32,
+    },
+    TooFewIsolated {
+        asked: u32,
+        most: u32,
+    },
+    SpreadOnSingleNode,
+    /// No container means the pod pool. `kept` is the most that it has on one node.
+    Uneven {
+        spread: Spread,
+        container: Option<String>,
+        cpus: u32,
+        kept: u32,
+    },
+    NeverWhole {
+        container: String,
+        cpus: u32,
+        widths: Vec<u32>,
+    },
+    Isolated {
+        container: String,
+    },
+    Cpus {
+        lacking: u32,
+        free: u32,
+    },
+    WholeCores {
+        lacking: u32,
+        free: u32,
+    },
+    Memory {
+        page: Page,
+        bytes: u64,
+    },
+    SingleNode {
+        cpus: u32,
+        memory: Vec<(Page, u64)>,
+        largest: u32,
+    },
+    OwnNodeFull {
+        lacking: u32,
+        nodes: NodeSet,
+        free: u32,
+        whole: bool,
+    },
     NotTriedYet,
 }
 

@@ -7,8 +7,9 @@ use std::fmt::{self, Display, Formatter, Write, from_fn};
 
 use numapod_topology::{NodeId, NodeSet};
 
-use super::{Cause, History, MemoryRemark, Note, Reason, Rule, Summary, Verdict};
+use super::{Cause, Choices, History, MemoryRemark, Note, Reason, Rule, Summary, Verdict};
 use crate::bytes::format_bytes_rounded as bytes;
+use crate::choices::{CoreKind, IsolatedCpus, Spread};
 use crate::page::Page;
 
 /// A line names no more nodes than this. The details name all.
@@ -34,13 +35,15 @@ impl Display for Reason {
             Summary::Placed { cpus: count, nodes: on, history, memory } => {
                 write!(f, "{} on {}: ", cpus(*count), nodes(on))?;
                 write_history(f, *history, *count)?;
+                write_choices(f, self.choices, *history)?;
                 memory.fmt(f)
             }
             Summary::Owed { has, asked, cause } => {
                 if *has > 0 && has < asked {
                     write!(f, "has {has} of {}: ", cpus(*asked))?;
                 }
-                write_cause(f, cause, &self.notes)
+                write_cause(f, cause, &self.notes)?;
+                write_limits(f, self.choices, cause)
             }
         }
     }
@@ -57,18 +60,64 @@ fn write_history(f: &mut Formatter<'_>, history: History, now: u32) -> fmt::Resu
     }
 }
 
+fn write_choices(f: &mut Formatter<'_>, choices: Choices, history: History) -> fmt::Result {
+    match (choices.spread, history) {
+        (Spread::Off, _) | (_, History::Chosen(Rule::EqualParts | Rule::EveryNode)) => {}
+        (Spread::Even, History::Chosen(rule)) if rule != Rule::OwnDevices => {
+            f.write_str("; spread even: one node holds it")?
+        }
+        (Spread::Even, _) => f.write_str("; spread even: in equal parts")?,
+        (Spread::All, _) => f.write_str("; spread all: in equal parts")?,
+    }
+    if choices.core_kind == CoreKind::Fastest {
+        f.write_str("; core-kind fastest: on performance cores")?;
+    }
+    f.write_str(match choices.isolated_cpus {
+        IsolatedCpus::Auto => "",
+        IsolatedCpus::Only => "; isolated-cpus only: its exclusive CPUs are isolated",
+        IsolatedCpus::Never => "; isolated-cpus never: none of its CPUs is isolated",
+    })
+}
+
+/// The choices that narrowed what a cause counts as free.
+fn write_limits(f: &mut Formatter<'_>, choices: Choices, cause: &Cause) -> fmt::Result {
+    use Cause::{EmptyPool, Isolated, Memory, NotTriedYet, OverBudget, SpreadOnSingleNode};
+    if let EmptyPool { .. } | OverBudget { .. } | Isolated { .. } | Memory { .. } | SpreadOnSingleNode | NotTriedYet =
+        cause
+    {
+        return Ok(());
+    }
+    if choices.is_strict_reservation {
+        f.write_str("; strictReservation keeps one more CPU for the node pool")?;
+    }
+    if choices.core_kind == CoreKind::Fastest {
+        f.write_str("; core-kind fastest: only performance cores count")?;
+    }
+    f.write_str(match choices.isolated_cpus {
+        IsolatedCpus::Only if !matches!(cause, Cause::TooFewIsolated { .. }) => {
+            "; isolated-cpus only: isolated CPUs count for its exclusive containers, and the others for its pod pool"
+        }
+        IsolatedCpus::Never => "; isolated-cpus never: isolated CPUs do not count",
+        IsolatedCpus::Auto | IsolatedCpus::Only => "",
+    })
+}
+
 impl Rule {
     fn as_winner(self) -> &'static str {
         match self {
             Self::Devices => "beside its devices",
+            Self::OwnDevices => "each container beside its own devices",
             Self::KubeletMemory => "beside the memory that the kubelet gave it",
             Self::HomeIsFull => "the nearest room to its devices or memory, whose nodes could not hold it",
             Self::OnlyNode => "the only node that holds it",
             Self::FewestNodes => "no one node holds it; these are the fewest, and nearest together",
+            Self::EqualParts => "spread even: the fewest nodes, in equal parts",
+            Self::EveryNode => "spread all: equal parts of every node",
             Self::Nearest => "the nearest to its memory",
             Self::WholeCores => "the most whole cores",
             Self::FewestL3 => "the fewest L3 groups",
             Self::CoreKind => "the fastest cores of one kind",
+            Self::FreeDevices => "it leaves CPUs for the free devices of another node",
             Self::TightestFit => "the tightest fit",
             Self::LowestId => "the lowest id among equally good nodes",
         }
@@ -76,8 +125,12 @@ impl Rule {
 
     fn as_loser(self) -> &'static str {
         match self {
-            Self::Devices | Self::KubeletMemory | Self::HomeIsFull | Self::Nearest => "is farther away",
+            Self::Devices | Self::OwnDevices | Self::KubeletMemory | Self::HomeIsFull | Self::Nearest => {
+                "is farther away"
+            }
             Self::OnlyNode | Self::FewestNodes => "would add a node",
+            Self::EqualParts | Self::EveryNode => "is not needed for equal parts, or has too few for one",
+            Self::FreeDevices => "its free devices would be left without CPUs",
             Self::WholeCores => "has fewer whole cores to give",
             Self::FewestL3 => "would take more L3 groups",
             Self::CoreKind => "has slower or mixed cores",
@@ -116,6 +169,25 @@ fn write_cause(f: &mut Formatter<'_>, cause: &Cause, notes: &[Note]) -> fmt::Res
             "it needs {}, and beside reserved and isolated CPUs this machine has {most}; ask for fewer, or use a larger machine",
             cpus(*asked)
         ),
+        Cause::TooFewIsolated { asked, most } => write!(
+            f,
+            "isolated-cpus only: it needs {}, and this machine has {most} that are isolated; \
+             boot it with more in isolcpus, or set numapod.io/isolated-cpus to auto",
+            cpus(*asked)
+        ),
+        Cause::SpreadOnSingleNode => {
+            write!(f, "spread cannot go with single-node; set numapod.io/spread to off, or {BEST_EFFORT}")
+        }
+        Cause::Uneven { spread, container, cpus: count, kept } => {
+            let (rule, on) = if *spread == Spread::All { ("all", " on every NUMA node") } else { ("even", "") };
+            let who = container.as_ref().map_or_else(|| "the pod pool".into(), |name| format!("container {name}"));
+            write!(f, "spread {rule}: {who} cannot have {} in equal parts{on}", cpus(*count))?;
+            if *kept > 0 {
+                write!(f, " and keep the {kept} that it has on one node")?;
+            }
+            let or_again = if *kept > 0 { " re-create the pod," } else { "" };
+            write!(f, " ({}); free more, change the count,{or_again} or set numapod.io/spread to off", roomiest(notes))
+        }
         Cause::NeverWhole { container, cpus: count, widths } => {
             let widths = widths.iter().map(u32::to_string).collect::<Vec<_>>().join(" or ");
             write!(

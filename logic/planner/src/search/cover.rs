@@ -60,7 +60,7 @@ impl Finalists {
 
 impl Cover<'_> {
     pub(crate) fn solve(mut self) -> Vec<Domains> {
-        let bounds = self.dimensions.iter().map(|dimension| (self.fewest_for(dimension), dimension));
+        let bounds = self.dimensions.iter().map(|dimension| (dimension.fewest(&self.candidates), dimension));
         // With no dimension lacking, `accepts` alone decides.
         let (fewest, scarcest) = bounds.min_by_key(|&(fewest, _)| Reverse(fewest)).unzip();
         let by_size = |domain: &usize| Reverse(scarcest.map(|dimension| dimension.supply[*domain]));
@@ -85,17 +85,6 @@ impl Cover<'_> {
             }
         }
         finalists.sets
-    }
-
-    fn fewest_for(&self, dimension: &Dimension) -> usize {
-        let mut supplies: Vec<u64> = self.candidates.iter().map(|&domain| dimension.supply[domain]).collect();
-        supplies.sort_unstable();
-        let (mut lacking, mut count) = (dimension.need, 0);
-        while let Some(supply) = supplies.pop().filter(|_| lacking > 0) {
-            lacking = lacking.saturating_sub(supply);
-            count += 1;
-        }
-        count
     }
 
     fn cost(&self, set: &[usize]) -> u64 {
@@ -167,6 +156,18 @@ impl Cover<'_> {
 }
 
 impl Dimension {
+    /// How many of these domains it takes at the least.
+    pub(crate) fn fewest(&self, domains: &[usize]) -> usize {
+        let mut supplies: Vec<u64> = domains.iter().map(|&domain| self.supply[domain]).collect();
+        supplies.sort_unstable();
+        let (mut lacking, mut count) = (self.need, 0);
+        while let Some(supply) = supplies.pop().filter(|_| lacking > 0) {
+            lacking = lacking.saturating_sub(supply);
+            count += 1;
+        }
+        count
+    }
+
     pub(crate) fn total(&self, domains: &[usize]) -> u64 {
         domains.iter().fold(0, |sum, &domain| sum.saturating_add(self.supply[domain]))
     }

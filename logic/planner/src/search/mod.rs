@@ -10,10 +10,11 @@ mod want;
 use numapod_topology::CpuSet;
 use smallvec::SmallVec;
 
-use self::cover::{Cover, Dimension};
+pub(crate) use self::cover::{Cover, Dimension};
 use self::inventory::{Fit, Inventory};
 pub(crate) use self::want::{Stock, Want, deal};
-use crate::geometry::{Domains, Geometry, NODELESS_DISTANCE};
+use crate::devices::stranded_cpus;
+use crate::geometry::{Domains, Geometry};
 use crate::memory::Need;
 use crate::reason::Rule;
 
@@ -25,6 +26,7 @@ pub(crate) struct Score {
     l3_groups: usize,
     mixes_kinds: bool,
     kind: usize,
+    stranded_cpus: u32,
     spare_in_domains: u32,
     breaks_core: bool,
     spare_in_l3: u32,
@@ -41,6 +43,8 @@ impl Score {
             Rule::FewestL3
         } else if (self.mixes_kinds, self.kind) != (other.mixes_kinds, other.kind) {
             Rule::CoreKind
+        } else if self.stranded_cpus != other.stranded_cpus {
+            Rule::FreeDevices
         } else if self != other {
             Rule::TightestFit
         } else {
@@ -58,6 +62,8 @@ pub(crate) struct Query<'a> {
     /// Domains to be near, where equally few domains would do.
     pub anchors: &'a [usize],
     pub memory: &'a [Need],
+    /// By domain, the CPUs to leave for free devices. Empty if there are none to mind.
+    pub device_cpus: &'a [u32],
     pub single_node: bool,
 }
 
@@ -91,21 +97,21 @@ pub(crate) struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub(crate) fn new(geometry: &'a Geometry, query: Query<'a>) -> Self {
-        let balanced = query.available - geometry.machine.isolated();
-        let mut isolated = if query.want.singles > 0 { query.available - &balanced } else { CpuSet::new() };
+        let eligible = query.want.eligible(&geometry.machine, query.available);
+        let mut isolated = if query.want.singles > 0 { query.available - &eligible } else { CpuSet::new() };
         if !query.want.whole.is_empty() {
             isolated = isolated.iter().filter(|&cpu| geometry.threads(geometry.slot_of(cpu)).len() == 1).collect();
         }
-        let kinds = geometry.kinds.iter().filter(|_| geometry.kinds.len() > 1).map(|kind| kind & &balanced);
+        let kinds = geometry.kinds.iter().filter(|_| geometry.kinds.len() > 1).map(|kind| kind & &eligible);
         let inventories =
-            [balanced.clone()].into_iter().chain(kinds).map(|cpus| Inventory::new(geometry, cpus)).collect();
+            [eligible.clone()].into_iter().chain(kinds).map(|cpus| Inventory::new(geometry, cpus)).collect();
         let mut own_l3: Domains = query.beside.iter().map(|cpu| geometry.slots[geometry.slot_of(cpu)].l3).collect();
         own_l3.sort_unstable();
         own_l3.dedup();
         Self { geometry, query, inventories, isolated, base: geometry.domains_of(query.beside), own_l3 }
     }
 
-    /// What is available, less isolated CPUs.
+    /// What is available, less the CPUs that only singles can use.
     pub(crate) fn stock(&self) -> Stock {
         self.inventories[0].total()
     }
@@ -194,10 +200,7 @@ impl<'a> Search<'a> {
     }
 
     fn pull(&self, domain: usize) -> u64 {
-        let last_resort = if self.geometry.domains[domain].node.is_none() { NODELESS_DISTANCE } else { 0 };
-        last_resort
-            + self.geometry.distance_to_all(domain, &self.base)
-            + self.geometry.distance_to_all(domain, self.query.anchors)
+        self.geometry.pull(domain, self.query.anchors) + self.geometry.distance_to_all(domain, &self.base)
     }
 
     fn with_base(&self, extra: &[usize]) -> Domains {
@@ -240,6 +243,7 @@ impl<'a> Search<'a> {
                 l3_groups: fit.l3_groups,
                 mixes_kinds: kind.is_none_or(|kind| !self.query.beside.is_subset(&self.geometry.kinds[kind])),
                 kind: kind.unwrap_or(usize::MAX),
+                stranded_cpus: stranded_cpus(self.query.device_cpus, &domains, want.cpus, spare_in_domains),
                 spare_in_domains,
                 breaks_core: fit.breaks_core(),
                 spare_in_l3: fit.spare_cpus(),
@@ -265,6 +269,6 @@ pub(crate) fn stock_by_domain(geometry: &Geometry, available: CpuSet) -> Vec<Sto
 impl<'a> Query<'a> {
     /// CPUs alone, with no rule on nodes.
     pub(crate) fn new(available: &'a CpuSet, want: &'a Want, beside: &'a CpuSet) -> Self {
-        Self { available, want, beside, anchors: &[], memory: &[], single_node: false }
+        Self { available, want, beside, anchors: &[], memory: &[], device_cpus: &[], single_node: false }
     }
 }

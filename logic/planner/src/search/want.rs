@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use numapod_topology::{CpuSet, Machine};
 use smallvec::{SmallVec, smallvec};
 
 /// Bounds the backtracking in [`deal`], which a machine with one core width never needs.
@@ -9,7 +10,7 @@ const DEAL_STEPS: usize = 4096;
 
 pub(crate) type Counts = SmallVec<[u32; 4]>;
 
-/// The available CPUs of some region. Isolated CPUs are counted apart.
+/// The available CPUs of some region. Those that only one-CPU containers can use are counted apart.
 #[derive(Clone, Debug)]
 pub(crate) struct Stock {
     pub cpus: u32,
@@ -43,6 +44,8 @@ pub(crate) struct Want {
     pub whole: Counts,
     /// How many of `cpus` are for one-CPU containers, and so may be isolated. Each is in `whole` if any share is.
     pub singles: u32,
+    /// All of `cpus` must be isolated, and then `singles` is zero.
+    pub is_isolated: bool,
 }
 
 impl Want {
@@ -51,7 +54,18 @@ impl Want {
     }
 
     pub(crate) fn whole(cpus: u32) -> Self {
-        Self { cpus, whole: smallvec![cpus], singles: 0 }
+        Self { cpus, whole: smallvec![cpus], ..Self::default() }
+    }
+
+    /// The same rules for another count, as one share.
+    pub(crate) fn resized(&self, cpus: u32) -> Self {
+        let want = if self.whole.is_empty() { Self::any(cpus) } else { Self::whole(cpus) };
+        Self { singles: self.singles.min(cpus), is_isolated: self.is_isolated, ..want }
+    }
+
+    /// The part of `cpus` that can serve more than the singles.
+    pub(crate) fn eligible(&self, machine: &Machine, cpus: &CpuSet) -> CpuSet {
+        if self.is_isolated { cpus & machine.isolated() } else { cpus - machine.isolated() }
     }
 
     pub(crate) fn whole_cpus(&self) -> u32 {
@@ -67,7 +81,7 @@ impl Want {
                 whole.remove(position);
             }
         }
-        Self { cpus: self.cpus - used, whole, singles: 0 }
+        Self { cpus: self.cpus - used, whole, singles: 0, is_isolated: self.is_isolated }
     }
 
     pub(crate) fn fits(&self, stock: &Stock, widths: &[u32]) -> bool {
@@ -84,7 +98,7 @@ impl Want {
         if !self.fits(stock, widths) {
             return None;
         }
-        let mut want = Self { cpus: self.cpus, whole: Counts::from_slice(&self.whole), singles: 0 };
+        let mut want = self.after_isolated(0);
         for extra in (1..=self.cpus.min(stock.whole_cpus) - self.whole_cpus()).rev() {
             want.whole.push(extra);
             if want.fits(stock, widths) {

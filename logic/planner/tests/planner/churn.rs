@@ -5,31 +5,45 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use numapod_planner::{Allocator, Claim, Demand, Found, Placement, Rank, State, check, reserved_cpus};
+use numapod_planner::{Allocator, Claim, Demand, Found, Placement, Rank, Spread, State, check, reserved_cpus};
 use numapod_topology::{CpuSet, Machine};
 
 use crate::oracle::Oracle;
 use crate::random::{self, seeds};
-use crate::support::found;
+use crate::support::{found, is_even};
 
 struct Churn {
     rng: Rng,
     /// With every CPU online.
     hardware: Machine,
     allocator: Allocator,
+    has_choices: bool,
     context: String,
 }
 
 impl Churn {
     fn run(name: &str, hardware: Machine, seed: u64, steps: u32) -> Allocator {
-        let allocator = Allocator::new(Arc::new(hardware.clone()), reserved_cpus(&hardware, None, 1, None));
-        let mut churn = Self { rng: Rng::with_seed(seed), hardware, allocator, context: String::new() };
+        Self::run_with(name, hardware, seed, steps, false)
+    }
+
+    fn run_with(name: &str, hardware: Machine, seed: u64, steps: u32, has_choices: bool) -> Allocator {
+        let allocator = Allocator::new(Arc::new(hardware.clone()), reserved_cpus(&hardware, None, 1, None))
+            .with_strict_reservation(has_choices && seed.is_multiple_of(2));
+        let mut churn = Self { rng: Rng::with_seed(seed), hardware, allocator, has_choices, context: String::new() };
+        if has_choices {
+            churn.allocator.set_devices(random::devices(&mut churn.rng, &churn.hardware));
+        }
         for step in 0..steps {
             churn.context = format!("{name}, seed {seed}, step {step}");
             churn.step();
             assert_eq!(check(&churn.allocator), [], "{}", churn.context);
         }
         churn.allocator
+    }
+
+    fn demand(&mut self) -> Demand {
+        let demand = random::demand(&mut self.rng, &self.hardware);
+        if self.has_choices { random::with_choices(&mut self.rng, &self.hardware, demand) } else { demand }
     }
 
     fn claims(&self) -> BTreeMap<String, Claim> {
@@ -58,7 +72,7 @@ impl Churn {
         let before = self.allocator.claim(key).cloned();
         let demand = match &before {
             Some(claim) => random::resized(&mut self.rng, &self.hardware, claim.demand.clone()),
-            None => random::demand(&mut self.rng, &self.hardware),
+            None => self.demand(),
         };
         let rank = Rank { priority: self.rng.i32(0..3), since: self.rng.u64(..) };
         let after = self.allocator.request(key, demand, rank).clone();
@@ -77,18 +91,25 @@ impl Churn {
         for (name, asked) in &after.demand.exclusive {
             let batches = old.given.get(name).map_or(&[][..], Vec::as_slice);
             let [old, new] = [old, &new].map(|placement| placement.exclusive.get(name).cloned().unwrap_or_default());
-            if *asked >= old.count() {
+            if *asked <= old.count() && !is_even(&self.allocator, &after.demand, &old, true) {
+                // Only hotplug or a bad adoption leaves it so, and it is mended.
+            } else if *asked >= old.count() {
                 assert!(old.is_subset(&new), "{name} lost CPUs: {}", context());
             } else if !after.demand.whole_cores || self.has_one_core_width() {
                 // With mixed widths, whole cores may add up to the smaller count only with a core from outside.
                 assert!(new.is_subset(&old), "{name} moved: {}", context());
+                let mut starts = (1..=batches.len()).map(|count| batches[..count].iter().collect::<CpuSet>());
+                let is_sum_of_even_batches = starts
+                    .any(|start| start.count() == *asked && is_even(&self.allocator, &after.demand, &start, true));
                 let kept_whole = batches.iter().take_while(|batch| batch.is_subset(&new)).count();
                 let mut oldest: CpuSet = batches.iter().take(kept_whole + 1).collect();
                 if after.demand.whole_cores {
                     let cores = oldest.iter().filter_map(|cpu| self.allocator.machine().core_of(cpu));
                     oldest = cores.map(|core| &core.cpus).collect();
                 }
-                assert!(new.is_subset(&oldest), "{name} kept newer CPUs: {}", context());
+                // Equal parts come first, if the oldest CPUs make none.
+                let may_be_newer = after.demand.spread != Spread::Off && !is_sum_of_even_batches;
+                assert!(new.is_subset(&oldest) || may_be_newer, "{name} kept newer CPUs: {}", context());
             }
         }
     }
@@ -121,8 +142,12 @@ impl Churn {
         let oracle = Oracle::new(&self.allocator, &no_figures);
         for (_, claim @ Claim { demand, .. }) in self.allocator.claims() {
             let is_tied = demand.single_node && !(demand.device_nodes.is_empty() && demand.memory_nodes.is_empty());
-            let has_rules = demand.single_node || demand.whole_cores || !claim.held().is_disjoint(machine.isolated());
+            let is_choosy = (demand.core_kind, demand.isolated_cpus) != Default::default();
+            let has_rules =
+                demand.single_node || demand.whole_cores || is_choosy || !claim.held().is_disjoint(machine.isolated());
             let could_have = match claim.state {
+                // The tests of spread have a brute force of their own.
+                _ if demand.spread != Spread::Off => false,
                 State::Waiting if !is_tied => !oracle.valid_spans(demand, machine.online()).is_empty(),
                 State::Short if !has_rules && (!demand.needs_pool || demand.pool_cpus() > 0) => {
                     self.balanced(&oracle.free).count() >= claim.owed_cpus()
@@ -141,7 +166,8 @@ impl Churn {
     fn restart(&mut self) {
         let mut claims: Vec<_> = self.claims().into_iter().collect();
         self.rng.shuffle(&mut claims);
-        self.allocator = Allocator::new(self.allocator.machine().clone(), self.allocator.reserved().clone());
+        self.allocator = Allocator::new(self.allocator.machine().clone(), self.allocator.reserved().clone())
+            .with_strict_reservation(self.allocator.is_strict_reservation());
         for (key, before) in claims {
             let found = before.placement.as_ref().map(found).unwrap_or_default();
             let after = self.allocator.adopt(&key, before.demand.clone(), before.rank, found);
@@ -157,8 +183,8 @@ impl Churn {
 
     /// Whatever the cgroups show, the result is valid and takes no CPU that they did not show.
     fn adopt_nonsense(&mut self, key: &str) {
+        let demand = self.demand();
         let rng = &mut self.rng;
-        let demand: Demand = random::demand(rng, &self.hardware);
         let cpus = random::some_of(rng, self.hardware.online(), 3);
         let exclusive =
             ["app", "cache", "gone"].map(|name| (name.to_owned(), random::some_of(rng, self.hardware.online(), 3)));
@@ -185,7 +211,10 @@ impl Churn {
             let Some(old) = before.placement.as_ref() else { continue };
             let is_whole =
                 |own: &CpuSet| own.iter().filter_map(|cpu| machine.core_of(cpu)).all(|core| core.cpus.is_subset(own));
-            if before.state == State::Placed
+            let is_still_even = |cpus, is_exclusive| is_even(&self.allocator, &before.demand, cpus, is_exclusive);
+            if !old.exclusive.values().all(|own| is_still_even(own, true)) || !is_still_even(&old.pool(), false) {
+                // A node has come, or the cores are narrower.
+            } else if before.state == State::Placed
                 && old.cpus.is_disjoint(&lost)
                 && (!before.demand.whole_cores || old.exclusive.values().all(is_whole))
             {
@@ -221,6 +250,14 @@ fn rules_hold_on_random_machines_too_large_for_the_exact_search() {
     // On 27, a whole-cores container shrinks after it got the threads of a core at different times.
     for seed in seeds(20).chain([27]) {
         Churn::run("large", random::machine(&mut Rng::with_seed(seed), 40, 4), seed, 60);
+    }
+}
+
+#[test]
+fn rules_hold_with_every_choice_and_strict_reservation() {
+    for seed in seeds(200) {
+        let (nodes, cores) = if seed % 20 == 0 { (30, 4) } else { (4, 6) };
+        Churn::run_with("choices", random::machine(&mut Rng::with_seed(seed), nodes, cores), seed, 60, true);
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use numapod_planner::{Allocator, Demand, Page, Rank, State, reserved_cpus};
+use numapod_planner::{Allocator, Demand, IsolatedCpus, Page, Rank, State, reserved_cpus};
 use numapod_topology::{CpuId, CpuSet, FreeMemory, Machine, NodeId};
 
 use crate::oracle::{Oracle, Span, span_of};
@@ -36,7 +36,8 @@ fn home(machine: &Machine, demand: &Demand) -> Option<CpuSet> {
     let wanted = [&demand.device_nodes, &demand.memory_nodes].into_iter().find(|nodes| !nodes.is_empty())?;
     let mut cpus = CpuSet::new();
     for from in wanted {
-        let to_node = |to| (machine.distance(from, to) + machine.distance(to, from), crosses_sockets(machine, from, to));
+        let to_node =
+            |to| (machine.distance(from, to) + machine.distance(to, from), crosses_sockets(machine, from, to));
         let distance = |to: Option<NodeId>| to.map_or((u32::MAX, true), to_node);
         let least = machine.cores().iter().map(|core| distance(core.node)).min();
         machine.cores().iter().filter(|core| Some(distance(core.node)) == least).for_each(|core| cpus |= &core.cpus);
@@ -46,16 +47,34 @@ fn home(machine: &Machine, demand: &Demand) -> Option<CpuSet> {
 
 #[test]
 fn a_pod_waits_only_if_nothing_fits_and_spans_the_fewest_nearest_nodes() {
-    let (mut waited, mut spanned) = (0, 0);
     // On 2929, the sums suffice on the pod's home node, but its whole cores add up only with two more nodes.
-    for seed in seeds(250).chain([2929]) {
+    compare_with_brute_force(seeds(250).chain([2929]), false);
+}
+
+#[test]
+fn so_it_is_with_core_kinds_isolated_cpus_and_free_devices() {
+    compare_with_brute_force(seeds(350), true);
+}
+
+fn compare_with_brute_force(seeds: impl Iterator<Item = u64>, has_kinds: bool) {
+    let (mut waited, mut spanned) = (0, 0);
+    for seed in seeds {
         let rng = &mut Rng::with_seed(seed);
-        let machine = Arc::new(random::machine(rng, 6, 3));
+        let mut machine = random::machine(rng, 6, 3);
+        if has_kinds && rng.bool() {
+            machine = machine.clone().with_isolated(random::some_of(rng, machine.online(), 2));
+        }
+        let machine = Arc::new(machine);
         let mut allocator = Allocator::new(machine.clone(), reserved_cpus(&machine, None, 1, None));
+        if has_kinds {
+            allocator = allocator.with_strict_reservation(rng.bool());
+            allocator.set_devices(random::devices(rng, &machine));
+        }
         for step in 0..10 {
             let kernel = if one_in(rng, 3) { kernel_figures(rng, &machine) } else { BTreeMap::new() };
             allocator.set_free_memory(kernel.clone());
             let (key, demand) = (rng.u32(..5).to_string(), random::demand(rng, &machine));
+            let demand = if has_kinds { random::with_kinds(rng, demand) } else { demand };
             allocator.release(&key);
 
             let oracle = Oracle::new(&allocator, &kernel);
@@ -79,7 +98,9 @@ fn a_pod_waits_only_if_nothing_fits_and_spans_the_fewest_nearest_nodes() {
                 assert_eq!(placement.planned_bytes(Page::Huge(size)), bytes, "{context}");
             }
             assert!(!must_plan_all || placement.planned_bytes(Page::Ordinary) == demand.memory_bytes, "{context}");
-            if must_leave_home {
+            // Such a pod takes two searches, which are exact together only if one node holds it.
+            let has_two_kinds = demand.isolated_cpus == IsolatedCpus::Only && demand.pool_cpus() > 0;
+            if must_leave_home || (has_two_kinds && spans.iter().all(|span| span.len() > 1 || span.contains(&None))) {
                 continue;
             }
             let span = span_of(&machine, &demand, placement);

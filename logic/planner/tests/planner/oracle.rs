@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use numapod_planner::{Allocator, Demand, Page, Placement};
+use numapod_planner::{Allocator, CoreKind, Demand, IsolatedCpus, Page, Placement};
 use numapod_topology::{CpuSet, FreeMemory, Machine, MemoryKind, NodeId, NumaNode};
 
 /// A set of NUMA nodes; `None` stands for the CPUs in no node.
@@ -18,7 +18,10 @@ pub(crate) struct Oracle<'a> {
 impl<'a> Oracle<'a> {
     /// The allocator's reserved CPUs must be able to carry the node pool.
     pub(crate) fn new(allocator: &'a Allocator, kernel: &'a BTreeMap<NodeId, FreeMemory>) -> Self {
-        let usable = allocator.machine().online() - allocator.reserved();
+        let mut usable = allocator.machine().online() - allocator.reserved();
+        if allocator.is_strict_reservation() {
+            usable -= &(&allocator.node_pool() - &allocator.free());
+        }
         Self { allocator, kernel, free: allocator.claims().fold(usable, |free, (_, claim)| &free - &claim.held()) }
     }
 
@@ -87,7 +90,7 @@ impl<'a> Oracle<'a> {
 /// Hands each core or CPU to each container in turn, or to the pool, and tracks every count that can be reached.
 fn cpus_suffice(machine: &Machine, demand: &Demand, cpus: &CpuSet) -> bool {
     let mut units: Vec<CpuSet> = Vec::new();
-    for core in machine.cores() {
+    for core in machine.cores().iter().filter(|core| core.kind == 0 || demand.core_kind == CoreKind::Any) {
         if demand.whole_cores && core.cpus.is_subset(cpus) {
             units.push(core.cpus.clone());
         } else {
@@ -105,7 +108,12 @@ fn cpus_suffice(machine: &Machine, demand: &Demand, cpus: &CpuSet) -> bool {
         for lacking in reachable.clone() {
             reachable.insert([lacking[0], lacking[1], lacking[2], lacking[3].saturating_sub(balanced)]);
             for (index, (_, asked)) in demand.exclusive.iter().enumerate() {
-                let is_allowed = (is_whole || !demand.whole_cores) && (balanced == unit.count() || *asked == 1);
+                let is_right_kind = match demand.isolated_cpus {
+                    IsolatedCpus::Auto => balanced == unit.count() || *asked == 1,
+                    IsolatedCpus::Only => balanced == 0,
+                    IsolatedCpus::Never => balanced == unit.count(),
+                };
+                let is_allowed = (is_whole || !demand.whole_cores) && is_right_kind;
                 if is_allowed && lacking[index] >= unit.count() {
                     let mut next = lacking;
                     next[index] -= unit.count();

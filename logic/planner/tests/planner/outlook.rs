@@ -40,6 +40,26 @@ fn a_fit_is_what_the_allocator_gives() {
 }
 
 #[test]
+fn a_pod_with_choices_fits_if_the_allocator_places_it() {
+    let mut fitted = 0;
+    for seed in seeds(150) {
+        let rng = &mut Rng::with_seed(seed);
+        let machine = Arc::new(random::machine(rng, 5, 6));
+        let allocator = Allocator::new(machine.clone(), reserved_cpus(&machine, None, 1, None));
+        let mut outlook = Outlook::new(allocator.with_strict_reservation(rng.bool()));
+        for pod in 0..12 {
+            let demand = random::demand(rng, &machine);
+            let demand = random::with_choices(rng, &machine, demand);
+            let fits = outlook.fit(&demand).is_some();
+            let state = outlook.change(|it| it.request(&pod.to_string(), demand.clone(), Rank::default()).state);
+            assert_eq!(fits, state == State::Placed, "seed {seed}: {demand:?}");
+            fitted += usize::from(fits);
+        }
+    }
+    assert!(fitted > 200, "{fitted}");
+}
+
+#[test]
 fn the_spare_cpus_are_those_of_the_tightest_node() {
     let mut outlook = Outlook::new(Allocator::new(Arc::new(Machine::new(parts(2, 8, 1)).unwrap()), cpus("0")));
     assert_eq!(outlook.fit(&app(5)).map(|fit| fit.spare_cpus), Some(2));

@@ -1,7 +1,7 @@
 //! Seeded machines and demands with every oddity that real hardware and pods have.
 
 use fastrand::Rng;
-use numapod_planner::Demand;
+use numapod_planner::{CoreKind, Demand, Devices, IsolatedCpus, Spread};
 use numapod_topology::{Core, CpuId, CpuSet, Machine, MemoryKind, NodeId, NodeSet, NumaNode, Parts};
 
 use crate::support::{GIB, HUGE};
@@ -110,6 +110,31 @@ pub(crate) fn demand(rng: &mut Rng, machine: &Machine) -> Demand {
         ..Demand::default()
     };
     resized(rng, machine, demand)
+}
+
+/// With `core-kind` and `isolated-cpus`.
+pub(crate) fn with_kinds(rng: &mut Rng, demand: Demand) -> Demand {
+    let core_kind = if one_in(rng, 3) { CoreKind::Fastest } else { CoreKind::Any };
+    let isolated_cpus = [IsolatedCpus::Only, IsolatedCpus::Never].get(rng.usize(..5)).copied().unwrap_or_default();
+    Demand { core_kind, isolated_cpus, ..demand }
+}
+
+/// With those, `spread`, and devices by container.
+pub(crate) fn with_choices(rng: &mut Rng, machine: &Machine, demand: Demand) -> Demand {
+    let mut demand = if rng.bool() { with_kinds(rng, demand) } else { demand };
+    demand.spread = [Spread::Even, Spread::All].get(rng.usize(..4)).copied().unwrap_or_default();
+    demand.single_node &= demand.spread == Spread::Off || one_in(rng, 8);
+    for name in if one_in(rng, 4) { &["app", "cache"][..] } else { &[] } {
+        let node = rng.choice(machine.nodes()).unwrap().id;
+        demand.device_nodes.insert(node);
+        demand.container_device_nodes.insert((*name).into(), NodeSet::from_iter([node]));
+    }
+    demand
+}
+
+pub(crate) fn devices(rng: &mut Rng, machine: &Machine) -> Devices {
+    let counts = machine.nodes().iter().map(|node| (node.id, rng.u32(..3))).collect();
+    Devices { allocatable: [("gpu".into(), counts)].into(), ..Devices::default() }
 }
 
 /// New sizes and roles under the same rules. Containers often keep their size.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use numapod_planner::{Allocator, Claim, Demand, Found, Placement, Rank, State, check};
+use numapod_planner::{Allocator, Claim, CoreKind, Demand, Found, IsolatedCpus, Placement, Rank, Spread, State, check};
 use numapod_topology::{Core, CpuId, CpuSet, FreeMemory, Machine, NodeId, NodeSet, NumaNode, Parts};
 
 pub(crate) const GIB: u64 = 1 << 30;
@@ -70,6 +70,23 @@ pub(crate) fn kernel_has(gib: &[(u64, u64)]) -> BTreeMap<NodeId, FreeMemory> {
 pub(crate) fn found(placement: &Placement) -> Found {
     let Placement { cpus, exclusive, given, mems, .. } = placement.clone();
     Found { cpus, exclusive, given, pool: placement.pool(), mems }
+}
+
+/// Whether `spread` allows these CPUs for an exclusive container, or else for the pod pool.
+pub(crate) fn is_even(allocator: &Allocator, demand: &Demand, cpus: &CpuSet, is_exclusive: bool) -> bool {
+    let (machine, mut parts) = (allocator.machine(), BTreeMap::new());
+    let is_isolated = is_exclusive && demand.isolated_cpus == IsolatedCpus::Only;
+    for core in machine.cores() {
+        let usable = &core.cpus - allocator.reserved();
+        let is_due = (demand.spread == Spread::All && core.node.is_some())
+            && (core.kind == 0 || demand.core_kind == CoreKind::Any)
+            && usable.iter().any(|cpu| machine.isolated().contains(cpu) == is_isolated);
+        if is_due || !core.cpus.is_disjoint(cpus) {
+            *parts.entry(core.node).or_insert(0) += core.cpus.intersection_len(cpus);
+        }
+    }
+    let width = machine.cores().iter().map(|core| core.cpus.len()).max().unwrap();
+    demand.spread == Spread::Off || parts.values().all(|most| parts.values().all(|least| *most <= least + width))
 }
 
 #[track_caller]

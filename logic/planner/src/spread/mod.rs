@@ -1,0 +1,108 @@
+//! Keeps one container's CPUs, or a pod pool's, in equal parts on its NUMA nodes.
+//!
+//! Growth takes no CPU away and a shrink adds none, so neither moves a pinned thread that it need not.
+
+mod nodes;
+mod parts;
+
+use std::cmp::Reverse;
+
+use numapod_topology::CpuSet;
+
+use self::parts::{Bounds, Division};
+use crate::geometry::{Domains, Geometry};
+use crate::pick::pick;
+use crate::search::{Query, Want};
+
+pub(crate) struct Spreading<'a> {
+    pub geometry: &'a Geometry,
+    /// The whole count, with what is held already.
+    pub want: Want,
+    /// The domains that must each have a part, under `spread: all`.
+    pub every: Option<Domains>,
+}
+
+impl Spreading<'_> {
+    pub(crate) fn is_even(&self, cpus: &CpuSet) -> bool {
+        let domains = self.every.clone().unwrap_or_else(|| self.geometry.domains_of(cpus));
+        let parts = domains.iter().map(|&domain| self.count_in(domain, cpus));
+        parts.clone().max().unwrap_or(0) - parts.min().unwrap_or(0) <= self.geometry.core_width()
+    }
+
+    /// The equal parts of `cpus` that hold the most of `oldest`. If it has none, what equal parts could be made around.
+    ///
+    /// `keep` chooses so many of one domain's CPUs.
+    pub(crate) fn shrink(&self, cpus: &CpuSet, oldest: &CpuSet, keep: impl Fn(&CpuSet, u32) -> CpuSet) -> CpuSet {
+        let mut domains = self.every.clone().unwrap_or_else(|| self.geometry.domains_of(cpus));
+        domains.sort_by_cached_key(|&domain| Reverse((self.count_in(domain, oldest), self.count_in(domain, cpus))));
+        let bounds = Vec::from_iter(domains.iter().map(|&it| Bounds { least: 0, most: self.count_in(it, cpus) }));
+        let counts = if self.every.is_some() { domains.len() } else { 1 }..=domains.len();
+        let best = counts.filter_map(|count| self.division().parts(&bounds[..count])).min_by_key(|parts| {
+            let old = parts.iter().zip(&domains).map(|(&part, &domain)| part.min(self.count_in(domain, oldest)));
+            Reverse(old.sum::<u32>())
+        });
+        let parts = best.unwrap_or_else(|| {
+            let part = self.want.cpus / u32::try_from(domains.len()).unwrap_or(u32::MAX).max(1);
+            bounds.iter().map(|it| it.most.min(part)).collect()
+        });
+        let kept = parts.iter().zip(&domains).map(|(&part, &domain)| keep(&self.part_in(domain, cpus), part));
+        kept.fold(CpuSet::new(), |all, part| &all | &part)
+    }
+
+    /// The fewest domains on which the available CPUs of `query` make equal parts, beside its memory.
+    pub(crate) fn fewest_domains(&self, query: Query) -> Option<Domains> {
+        nodes::fewest(self.geometry, self.division(), &self.bounds(query), query)
+    }
+
+    /// All that the CPUs which `query` is beside lack, or nothing. With none yet, `preferred` is tried first.
+    ///
+    /// What does not divide goes where `pod` has least, which keeps the pod set even too.
+    pub(crate) fn grow(&self, query: Query, pod: &CpuSet, preferred: &[usize]) -> Option<CpuSet> {
+        let bounds = self.bounds(query);
+        let on = |domains: &[usize]| {
+            let mut domains = Domains::from_slice(domains);
+            domains.sort_by_cached_key(|&domain| (self.count_in(domain, pod), Reverse(bounds[domain].most)));
+            let parts = self.division().parts(&Vec::from_iter(domains.iter().map(|&domain| bounds[domain])))?;
+            let mut gained = CpuSet::new();
+            for (&domain, part) in domains.iter().zip(parts) {
+                let want = self.want.resized(part - bounds[domain].least);
+                let (source, own) = (self.part_in(domain, query.available), self.part_in(domain, query.beside));
+                gained |= &pick(self.geometry, &source, &want, &own, &own);
+            }
+            // Whole cores of mixed widths may not add up to a part.
+            (gained.count() + query.beside.count() == self.want.cpus).then_some(gained)
+        };
+        match &self.every {
+            Some(every) => on(every),
+            None => (query.beside.is_empty().then(|| on(preferred)).flatten())
+                .or_else(|| on(&nodes::fewest(self.geometry, self.division(), &bounds, query)?)),
+        }
+    }
+
+    /// By domain.
+    fn bounds(&self, query: Query) -> Vec<Bounds> {
+        let mut free = self.want.eligible(&self.geometry.machine, query.available);
+        if !self.want.whole.is_empty() {
+            free = self.geometry.whole_cores(&free);
+        }
+        let of_domain = |domain| {
+            let least = self.count_in(domain, query.beside);
+            Bounds { least, most: least + self.count_in(domain, &free) }
+        };
+        (0..self.geometry.domains.len()).map(of_domain).collect()
+    }
+
+    fn division(&self) -> Division {
+        let width = self.geometry.core_width();
+        let unit = if !self.want.whole.is_empty() && self.geometry.widths.len() == 1 { width } else { 1 };
+        Division { total: self.want.cpus, width, unit, avoids_empty_parts: self.every.is_some() }
+    }
+
+    fn part_in(&self, domain: usize, cpus: &CpuSet) -> CpuSet {
+        cpus & &self.geometry.domains[domain].cpus
+    }
+
+    fn count_in(&self, domain: usize, cpus: &CpuSet) -> u32 {
+        u32::try_from(cpus.intersection_len(&self.geometry.domains[domain].cpus)).unwrap_or(u32::MAX)
+    }
+}
