@@ -4,12 +4,13 @@
 
 use std::hint::black_box;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use fastrand::Rng;
 use numapod_benches::machines::{self, EPYC, EPYC_NPS4, FOUR_SOCKETS, MANY_NODES, Shape};
 use numapod_benches::samples::Samples;
-use numapod_planner::{Allocator, Demand, Rank, State, check};
-use numapod_topology::NodeId;
+use numapod_planner::{Allocator, CoreKind, Demand, Devices, IsolatedCpus, Rank, Spread, State, check};
+use numapod_topology::{NodeId, NodeSet};
 
 const GIB: u64 = 1 << 30;
 const DECISIONS: usize = 20_000;
@@ -18,20 +19,30 @@ const MOST_COST_OF_TENFOLD: f64 = 12.0;
 fn main() -> ExitCode {
     let is_fast = decisions();
     let is_linear = scaling();
+    let is_linear_when_waiting = waiting();
     baseline();
-    if is_fast && is_linear { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if is_fast && is_linear && is_linear_when_waiting { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// One pod in ten is large, so that the 99th percentile lies among the searches that span nodes.
 fn demand(rng: &mut Rng) -> Demand {
-    let rules = Demand {
-        single_node: rng.u32(..10) == 0,
+    let spread = [Spread::Even, Spread::All].get(rng.usize(..20)).copied().unwrap_or_default();
+    let mut rules = Demand {
+        single_node: rng.u32(..10) == 0 && spread == Spread::Off,
+        spread,
+        core_kind: if rng.u32(..10) == 0 { CoreKind::Fastest } else { CoreKind::Any },
+        isolated_cpus: [IsolatedCpus::Only, IsolatedCpus::Never].get(rng.usize(..20)).copied().unwrap_or_default(),
         whole_cores: rng.u32(..10) == 0,
         bind_memory: rng.u32(..10) == 0,
         device_nodes: (rng.u32(..10) == 0).then(|| NodeId(rng.u32(..2))).into_iter().collect(),
         needs_pool: rng.bool(),
         ..Demand::default()
     };
+    if !rules.device_nodes.is_empty() && rng.bool() {
+        rules.device_nodes = [0, 1].map(NodeId).into_iter().collect();
+        let on = |node| NodeSet::from_iter([NodeId(node)]);
+        rules.container_device_nodes = [("app".into(), on(0)), ("cache".into(), on(1))].into();
+    }
     sized(rng, rules)
 }
 
@@ -45,6 +56,18 @@ fn sized(rng: &mut Rng, mut demand: Demand) -> Demand {
     demand
 }
 
+/// With strict reservation, the last sixteenth of its cores isolated, and four free devices on each of two nodes.
+fn with_choices(shape: Shape) -> Allocator {
+    let plain = machines::allocator(shape);
+    let cores = plain.machine().cores();
+    let isolated = cores[cores.len() - cores.len() / 16..].iter().map(|core| &core.cpus).collect();
+    let machine = Arc::new(plain.machine().as_ref().clone().with_isolated(isolated));
+    let mut allocator = Allocator::new(machine, plain.reserved().clone()).with_strict_reservation(true);
+    let allocatable = [("gpu".into(), [(NodeId(0), 4), (NodeId(1), 4)].into())].into();
+    allocator.set_devices(Devices { allocatable, ..Devices::default() });
+    allocator
+}
+
 /// A machine that random departures keep half full.
 struct Fragmented {
     allocator: Allocator,
@@ -55,8 +78,7 @@ struct Fragmented {
 
 impl Fragmented {
     fn new(shape: Shape) -> Self {
-        let mut node =
-            Self { allocator: machines::allocator(shape), rng: Rng::with_seed(1), keys: Vec::new(), arrivals: 0 };
+        let mut node = Self { allocator: with_choices(shape), rng: Rng::with_seed(1), keys: Vec::new(), arrivals: 0 };
         for _ in 0..node.allocator.machine().online().len() {
             let demand = demand(&mut node.rng);
             node.arrive(demand, &mut Samples::default());
@@ -91,7 +113,7 @@ impl Fragmented {
     }
 
     fn make_room(&mut self) {
-        while self.allocator.node_pool().len() < self.allocator.machine().online().len() / 2 {
+        while self.allocator.free().len() < self.allocator.machine().online().len() / 2 {
             self.allocator.release(&self.keys.swap_remove(self.rng.usize(..self.keys.len())));
         }
     }
@@ -101,7 +123,7 @@ impl Fragmented {
         loop {
             let demand = demand(&mut self.rng);
             self.arrive(demand, samples);
-            if self.allocator.node_pool().len() < self.allocator.machine().online().len() / 2 {
+            if self.allocator.free().len() < self.allocator.machine().online().len() / 2 {
                 return self.make_room();
             }
         }
@@ -111,7 +133,7 @@ impl Fragmented {
 fn decisions() -> bool {
     println!("| Machine | Placement p50 | p99 | Resize p50 | p99 | Target p99 |\n|---|--:|--:|--:|--:|--:|");
     let mut is_met = true;
-    for (shape, target) in [(EPYC, 50.0), (EPYC_NPS4, 50.0), (FOUR_SOCKETS, 250.0), (MANY_NODES, 250.0)] {
+    for (shape, target) in [(EPYC, 30.0), (EPYC_NPS4, 30.0), (FOUR_SOCKETS, 100.0), (MANY_NODES, 100.0)] {
         let mut node = Fragmented::new(shape);
         let (mut placements, mut resizes) = (Samples::default(), Samples::default());
         for _ in 0..DECISIONS {
@@ -156,6 +178,40 @@ fn scaling() -> bool {
     let (few, many) = (few.percentile_us(50), many.percentile_us(50));
     println!(
         "\n50 pods take {:.2} ms and 500 take {:.2} ms: {:.1} times as long (target: at most {MOST_COST_OF_TENFOLD}).\n",
+        few / 1e3,
+        many / 1e3,
+        many / few
+    );
+    many / few <= MOST_COST_OF_TENFOLD
+}
+
+/// Pods that can never have a whole core wait, while half as many others come and then go.
+fn wait_through_churn(mut allocator: Allocator, waiting: u64) {
+    let demand = |cpus| Demand { exclusive: vec![("app".into(), cpus)], whole_cores: true, ..Demand::default() };
+    for pod in 0..waiting {
+        let demand = Demand { memory_bytes: pod << 20, ..demand(1) };
+        assert_eq!(allocator.request(&format!("waiting-{pod}"), demand, Rank::default()).state, State::Waiting);
+    }
+    for pod in 0..waiting / 2 {
+        assert_eq!(allocator.request(&format!("pod-{pod}"), demand(2), Rank::default()).state, State::Placed);
+    }
+    for pod in 0..waiting / 2 {
+        allocator.release(&format!("pod-{pod}"));
+        allocator.retry();
+    }
+}
+
+fn waiting() -> bool {
+    let allocator = machines::allocator(("4096 threads", "pack:16 [numa(memory=256GiB)] l3:16 core:8 pu:2"));
+    let (mut few, mut many) = (Samples::default(), Samples::default());
+    for _ in 0..5 {
+        few.time(|| wait_through_churn(allocator.clone(), 200));
+        many.time(|| wait_through_churn(allocator.clone(), 2000));
+    }
+    let (few, many) = (few.percentile_us(50), many.percentile_us(50));
+    println!(
+        "Beside 200 waiting pods, 100 come and go in {:.0} ms; ten times as many of both take {:.0} ms: {:.1} times \
+         as long (target: at most {MOST_COST_OF_TENFOLD}).\n",
         few / 1e3,
         many / 1e3,
         many / few

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::kinds::{self, CpuKind};
 use crate::machine::{MAX_NODES, default_distance};
-use crate::{Core, CpuSet, MemoryKind, NodeId, NumaNode, Parts};
+use crate::{Core, CpuSet, ID_LIMIT, MemoryKind, NodeId, NumaNode, Parts};
 
 /// No common architecture has larger ordinary pages.
 const LARGEST_BASE_PAGE_BYTES: u64 = 64 << 10;
@@ -47,7 +47,12 @@ impl Inventory {
         let nodes = self.nodes();
         let distances = self.latencies.between(&nodes);
         let near = |package| self.nodes.iter().take(MAX_NODES).filter(move |node| !node.near_cpus.is_disjoint(package));
-        let sockets = self.packages.iter().map(|package| near(package).map(|node| node.id).collect()).collect();
+        let sockets = self
+            .packages
+            .iter()
+            .take(ID_LIMIT as usize)
+            .map(|package| near(package).map(|node| node.id).collect())
+            .collect();
         Parts { cores: self.cores(), nodes, distances, sockets, l3_groups: self.l3_groups, isolated: self.isolated }
     }
 

@@ -171,6 +171,7 @@ impl Machine {
         }
         let mut sockets = parts.sockets;
         sockets.retain(|nodes| !nodes.is_empty());
+        sockets.truncate(ID_LIMIT as usize);
         sockets.sort();
         Self { isolated: &parts.isolated & &online, online, nodes, distances, sockets, l3_groups, cores, core_index }
     }

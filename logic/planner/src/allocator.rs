@@ -120,9 +120,11 @@ impl Allocator {
     /// The node pool while only these CPUs are held.
     pub fn node_pool_beside(&self, held: &CpuSet) -> CpuSet {
         let pool = node_pool(self.machine(), held);
-        let unreserved = self.is_strict_reservation.then(|| &pool - &self.reserved);
+        if !self.is_strict_reservation {
+            return pool;
+        }
         // With nothing else, a reserved CPU is better than an empty cpuset, which means every CPU.
-        unreserved.filter(|cpus| !cpus.is_empty()).unwrap_or(pool)
+        [&pool - &self.reserved, &self.floor - held].into_iter().find(|cpus| !cpus.is_empty()).unwrap_or(pool)
     }
 
     /// Every CPU that a pod could still get.
@@ -305,8 +307,10 @@ impl Allocator {
 
     /// Steers later arrivals, and moves no pod. Releasing a claim does not free its pod's devices.
     pub fn set_devices(&mut self, devices: Devices) {
-        self.device_cpus = device_cpus(&self.geometry, &devices.free());
-        self.devices = devices;
+        if devices != self.devices {
+            self.device_cpus = device_cpus(&self.geometry, &devices.free());
+            self.devices = devices;
+        }
     }
 
     /// Stands in for the kernel's figures where there are none: plans the hugepages of a pod without a

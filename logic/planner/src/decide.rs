@@ -143,8 +143,7 @@ impl Transition<'_> {
         let is_unchanged =
             before.is_some_and(|before| (&before.cpus, &before.exclusive) == (&now.cpus, &now.exclusive));
         let earlier = self.previous.map(|previous| &previous.reason);
-        let was_mending =
-            matches!(earlier, Some(Reason { summary: Summary::Owed { cause: Cause::NotTriedYet, .. }, .. }));
+        let was_mending = earlier.is_some_and(Reason::is_untried);
 
         let (history, notes) = match (growth, earlier) {
             (Some(growth), _) if is_arrival => (History::Chosen(growth.rule), growth.notes),

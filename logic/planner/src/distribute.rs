@@ -44,7 +44,7 @@ impl Draft<'_> {
         let rows = deal(&want.whole, &stock, &geometry.widths).unwrap_or_default();
         for (&member, row) in needy.iter().zip(rows.chunks(geometry.widths.len())) {
             for (&width, &cores) in geometry.widths.iter().zip(row) {
-                let of_width = rest.iter().filter(|&cpu| geometry.threads(geometry.slot_of(cpu)).count() == width);
+                let of_width = rest.iter().filter(|&cpu| geometry.core_of(cpu).len() == width as usize);
                 let cpus = self.pick_for(member, &of_width.collect(), cores * width);
                 *rest -= &cpus;
                 self.give(member, &cpus);
@@ -55,7 +55,7 @@ impl Draft<'_> {
     /// Trades a container's new threads with the pool's wherever that leaves fewer cores shared between the two.
     fn part_from_pool(&mut self, gained: &CpuSet) {
         let geometry = self.geometry;
-        if self.pool.is_empty() || self.demand.whole_cores {
+        if self.demand.whole_cores || geometry.on_split_cores(&self.pool).next().is_none() {
             return;
         }
         let movable = gained - geometry.machine.isolated();
@@ -85,9 +85,8 @@ impl Draft<'_> {
 
 /// `cpus` core by core, for the cores that it has only a part of.
 fn part_cores(geometry: &Geometry, cpus: &CpuSet) -> Vec<CpuSet> {
-    let parts = cpus.iter().filter_map(|cpu| {
-        let core = geometry.threads(geometry.slot_of(cpu));
-        (!core.is_subset(cpus)).then(|| core & cpus).filter(|part| part.first() == Some(cpu))
+    let parts = geometry.on_split_cores(cpus).filter_map(|cpu| {
+        Some(geometry.threads(geometry.slot_of(cpu)) & cpus).filter(|part| part.first() == Some(cpu))
     });
     parts.collect()
 }

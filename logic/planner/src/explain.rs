@@ -79,7 +79,7 @@ impl Attempt<'_> {
 
     /// For a container, or else the pod pool, that has `own` and cannot have `cpus` in equal parts.
     pub(crate) fn uneven(&self, container: Option<&String>, cpus: u32, own: &CpuSet) -> Refusal {
-        let kept = self.geometry.domains.iter().map(|domain| (&domain.cpus & own).count()).max().unwrap_or(0);
+        let kept = self.geometry.counts(own).into_iter().max().unwrap_or(0);
         let cause = Cause::Uneven { spread: self.demand.spread, container: container.cloned(), cpus, kept };
         Refusal { cause: self.cause().unwrap_or(cause), notes: self.notes(&[]) }
     }
@@ -119,7 +119,7 @@ impl Attempt<'_> {
             return Some(Cause::OwnNodeFull { lacking: want.cpus, nodes, free, whole: !want.whole.is_empty() });
         }
         if demand.single_node {
-            let sizes = geometry.machine.nodes().iter().map(|node| self.countable(&(&node.cpus & usable), singles));
+            let sizes = self.countable_by_domain(usable, singles).take(geometry.machine.nodes().len());
             return Some(Cause::SingleNode {
                 cpus: asked,
                 memory: query.memory.iter().map(|need| (need.page, need.bytes)).collect(),
@@ -134,6 +134,17 @@ impl Attempt<'_> {
     fn countable(&self, cpus: &CpuSet, singles: u32) -> u32 {
         let isolated = (cpus & self.geometry.machine.isolated()).count();
         if self.query.want.is_isolated { isolated } else { cpus.count() - isolated + isolated.min(singles) }
+    }
+
+    fn countable_by_domain(&self, cpus: &CpuSet, singles: u32) -> impl Iterator<Item = u32> {
+        let Self { geometry, query, .. } = self;
+        let eligible = query.want.eligible(&geometry.machine, cpus);
+        let mut counts = geometry.counts(&eligible);
+        if singles > 0 && !query.want.is_isolated {
+            let isolated = geometry.counts(&(cpus - &eligible));
+            counts.iter_mut().zip(isolated).for_each(|(count, isolated)| *count += isolated.min(singles));
+        }
+        counts.into_iter()
     }
 
     /// A container whose count no whole cores add up to, even on the empty machine.
@@ -152,8 +163,8 @@ impl Attempt<'_> {
     /// Judges each domain on its own. One that would have done is marked as lost on the first rule.
     fn notes(&self, chosen: &[usize]) -> Vec<Note> {
         let Query { want, available, beside, memory, single_node, .. } = self.query;
-        let notes = self.geometry.domains.iter().enumerate().map(|(index, domain)| {
-            let free = self.countable(&(available & &domain.cpus), want.singles);
+        let (own, free) = (self.geometry.domains_of(beside), self.countable_by_domain(available, want.singles));
+        let notes = self.geometry.domains.iter().zip(free).enumerate().map(|(index, (domain, free))| {
             let short_of = memory.iter().find(|need| need.room[index] < need.bytes);
             let verdict = if chosen.contains(&index) {
                 Verdict::Chosen
@@ -163,7 +174,7 @@ impl Attempt<'_> {
                 Verdict::AwayFromHome
             } else if single_node && domain.node.is_none() {
                 Verdict::NotANode
-            } else if !beside.is_empty() && domain.cpus.is_disjoint(beside) && (single_node || !chosen.is_empty()) {
+            } else if !own.is_empty() && own.binary_search(&index).is_err() && (single_node || !chosen.is_empty()) {
                 Verdict::NotOwn
             } else if free < want.cpus {
                 Verdict::TooFewCpus { needed: want.cpus }

@@ -28,6 +28,7 @@ pub(crate) struct Slot {
     core: usize,
     /// A position in [`Geometry::widths`].
     pub class: usize,
+    pub threads: SmallVec<[CpuId; 4]>,
 }
 
 #[derive(Debug)]
@@ -64,7 +65,7 @@ impl Geometry {
             let domain = core.node.and_then(|id| machine.node_index(id)).unwrap_or(machine.nodes().len());
             let l3 = core.l3.unwrap_or(machine.l3_groups().len() + domain);
             let class = widths.partition_point(|&width| width > core.cpus.count());
-            slots.push(Slot { domain, l3, kind: core.kind, core: index, class });
+            slots.push(Slot { domain, l3, kind: core.kind, core: index, class, threads: core.cpus.iter().collect() });
         }
         slots.sort();
 
@@ -93,18 +94,54 @@ impl Geometry {
         &self.machine.cores()[self.slots[slot].core].cpus
     }
 
+    /// The threads of a CPU's core, itself included.
+    pub(crate) fn core_of(&self, cpu: CpuId) -> &[CpuId] {
+        &self.slots[self.slot_of(cpu)].threads
+    }
+
     /// Every thread of the cores that these CPUs are on.
     pub(crate) fn with_siblings(&self, cpus: &CpuSet) -> CpuSet {
-        cpus.iter().map(|cpu| self.threads(self.slot_of(cpu))).collect()
+        let mut all = cpus.clone();
+        self.on_split_cores(cpus).for_each(|cpu| all.extend(self.core_of(cpu).iter().copied()));
+        all
     }
 
     /// The part of `cpus` that makes up whole cores.
     pub(crate) fn whole_cores(&self, cpus: &CpuSet) -> CpuSet {
-        cpus.iter().filter(|&cpu| self.threads(self.slot_of(cpu)).is_subset(cpus)).collect()
+        cpus - &self.on_split_cores(cpus).collect()
     }
 
+    /// Those of `cpus` that have a sibling outside it.
+    pub(crate) fn on_split_cores(&self, cpus: &CpuSet) -> impl Iterator<Item = CpuId> {
+        let candidates = cpus.iter().take(if self.core_width() == 1 { 0 } else { usize::MAX });
+        candidates.filter(|&cpu| !self.core_of(cpu).iter().all(|&sibling| cpus.contains(sibling)))
+    }
+
+    /// In order. The CPUs must be online.
     pub(crate) fn domains_of(&self, cpus: &CpuSet) -> Domains {
-        (0..self.domains.len()).filter(|&domain| !self.domains[domain].cpus.is_disjoint(cpus)).collect()
+        if cpus.iter().nth(self.domains.len()).is_some() {
+            return (0..self.domains.len()).filter(|&domain| !self.domains[domain].cpus.is_disjoint(cpus)).collect();
+        }
+        let mut domains = Domains::new();
+        for domain in cpus.iter().map(|cpu| self.slots[self.slot_of(cpu)].domain) {
+            if domains.last() != Some(&domain) {
+                domains.push(domain);
+            }
+        }
+        domains.sort_unstable();
+        domains.dedup();
+        domains
+    }
+
+    /// By domain, how many of these online CPUs it has.
+    pub(crate) fn counts(&self, cpus: &CpuSet) -> SmallVec<[u32; 16]> {
+        if self.domains.len() <= 16 {
+            let count = |domain: &Domain| u32::try_from(domain.cpus.intersection_len(cpus)).unwrap_or(u32::MAX);
+            return self.domains.iter().map(count).collect();
+        }
+        let mut counts = SmallVec::from_elem(0, self.domains.len());
+        cpus.iter().for_each(|cpu| counts[self.slots[self.slot_of(cpu)].domain] += 1);
+        counts
     }
 
     /// Nodes that the machine lacks are left out.

@@ -10,9 +10,8 @@ use crate::draft::{Draft, Member, Members, flaw};
 use crate::explain::{Attempt, Growth, Refusal};
 use crate::geometry::{Domains, Geometry};
 use crate::memory::{Ledger, with_room_for};
-use crate::pick::siblings;
 use crate::reason::{Cause, Rule};
-use crate::search::{Choice, Query, Search, Want};
+use crate::search::Query;
 
 /// The rest of the node, as one pod sees it.
 #[derive(Clone, Copy)]
@@ -56,11 +55,6 @@ impl Draft<'_> {
         };
         self.spare -= &self.cpus();
         Ok(growth)
-    }
-
-    fn or_undo<T, E>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
-        let before = (self.exclusive.clone(), self.pool.clone());
-        work(self).inspect_err(|_| (self.exclusive, self.pool) = before)
     }
 
     fn stuck_on_isolated(&self) -> Option<Cause> {
@@ -192,70 +186,10 @@ impl Draft<'_> {
         let domains = with_room_for(self.geometry, attempt.query.memory, self.geometry.domains_of(&self.cpus()))?;
         Some(attempt.growth_by(rule, domains))
     }
-
-    /// One search for all that these members lack. If it fails, the draft is as it was.
-    fn take(&mut self, members: &[Member], query: Query, home: &CpuSet) -> Option<Choice> {
-        let geometry = self.geometry;
-        let search = |draft: &mut Self| {
-            // The threads that complete the pod's own cores are the nearest of all.
-            let completed = draft.complete_cores(members, query.available);
-            let (available, beside) = (query.available - &completed, query.beside | &completed);
-            let query = Query { available: &available, want: &draft.want(members), beside: &beside, ..query };
-
-            let given_up = &geometry.with_siblings(&draft.spare) & &available;
-            let choice = (!given_up.is_empty() && (home.is_empty() || given_up.is_subset(home)))
-                .then(|| Search::new(geometry, Query { available: &given_up, ..query }).run())
-                .flatten()
-                .filter(|choice| choice.domains.len() <= geometry.domains_of(&beside).len().max(1))
-                .or_else(|| if beside.is_empty() { arrive(geometry, query, home) } else { extend(geometry, query) });
-            choice.inspect(|choice| draft.distribute(members, &choice.cpus)).ok_or(())
-        };
-        self.or_undo(search).ok()
-    }
-
-    fn complete_cores(&mut self, members: &[Member], available: &CpuSet) -> CpuSet {
-        let mut taken = CpuSet::new();
-        for &member in members {
-            let want = self.want_for(member, self.lacking(member));
-            let source = want.eligible(&self.geometry.machine, &(available - &taken));
-            let cpus = siblings(self.geometry, self.own(member), &source, want.cpus);
-            self.give(member, &cpus);
-            taken |= &cpus;
-        }
-        taken
-    }
 }
 
 /// The CPUs beside the pod's devices, or else beside the memory that the kubelet gave it. Empty if it has neither.
 fn home_cpus(geometry: &Geometry, demand: &Demand) -> CpuSet {
     let by_devices = geometry.cpus_near(&demand.device_nodes);
     if by_devices.is_empty() { geometry.cpus_near(&demand.memory_nodes) } else { by_devices }
-}
-
-fn arrive(geometry: &Geometry, query: Query, home: &CpuSet) -> Option<Choice> {
-    if home.is_empty() {
-        return Search::new(geometry, query).run();
-    }
-    let at_home = query.available & home;
-    let choice = Search::new(geometry, Query { available: &at_home, ..query }).run();
-    if choice.is_some() || query.single_node {
-        return choice;
-    }
-    extend(geometry, Query { beside: &query.want.eligible(&geometry.machine, &at_home), ..query })
-}
-
-/// Uses up the domains of `beside` before any other, whole cores or not.
-fn extend(geometry: &Geometry, query: Query) -> Option<Choice> {
-    let own_nodes = geometry.cpus_of(&geometry.domains_of(query.beside));
-    let local = query.want.eligible(&geometry.machine, &(query.available & &own_nodes));
-    let is_enough = local.count() + query.want.singles >= query.want.cpus;
-    if is_enough || !query.want.whole.is_empty() {
-        return Search::new(geometry, query).run();
-    }
-    let (available, beside) = (query.available - &local, query.beside | &local);
-    let want = Want { cpus: query.want.cpus - local.count(), ..query.want.clone() };
-    let mut choice =
-        Search::new(geometry, Query { available: &available, want: &want, beside: &beside, ..query }).run()?;
-    choice.cpus |= &local;
-    Some(choice)
 }

@@ -11,7 +11,7 @@ pub(crate) fn siblings(geometry: &Geometry, own: &CpuSet, source: &CpuSet, most:
         return CpuSet::new();
     }
     let mut taken = CpuSet::new();
-    for sibling in own.iter().flat_map(|cpu| geometry.threads(geometry.slot_of(cpu))) {
+    for &sibling in geometry.on_split_cores(own).flat_map(|cpu| geometry.core_of(cpu)) {
         if source.contains(sibling) && taken.count() < most {
             taken.insert(sibling);
         }
@@ -26,6 +26,9 @@ pub(crate) fn pick(geometry: &Geometry, source: &CpuSet, want: &Want, own: &CpuS
     }
     let (is_strict, eligible) = (!want.whole.is_empty(), want.eligible(&geometry.machine, source));
     if !is_strict && (want.singles == 0 || eligible == *source) && eligible.count() <= want.cpus {
+        return eligible;
+    }
+    if is_strict && want.singles == 0 && eligible.count() == want.cpus && geometry.whole_cores(&eligible) == eligible {
         return eligible;
     }
     let first = siblings(geometry, own, &eligible, if is_strict { 0 } else { want.cpus });

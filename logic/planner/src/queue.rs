@@ -36,15 +36,15 @@ struct Line {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Queue {
-    /// Those that hold CPUs, so that each is a case of its own. There are no more of them than CPUs.
-    holders: BTreeSet<Turn>,
+    /// Those that every retry tries: each that holds CPUs is a case of its own, and an untried one has no reason yet.
+    apart: BTreeSet<Turn>,
     /// By [`shape`].
     lines: BTreeMap<Demand, Line>,
 }
 
 /// One pass over a queue.
 pub(crate) struct Retry {
-    /// Every holder, and the next of each line, with the refusals that its line has had.
+    /// All that stand apart, and the next of each line, with the refusals that its line has had.
     next: BTreeMap<Turn, Option<usize>>,
     last: Option<(Turn, usize)>,
 }
@@ -53,8 +53,8 @@ impl Queue {
     pub(crate) fn insert(&mut self, key: &str, claim: &Claim) {
         if claim.state == State::Placed {
             return;
-        } else if !claim.held().is_empty() {
-            self.holders.insert(Turn::of(key, claim));
+        } else if !claim.held().is_empty() || claim.reason.is_untried() {
+            self.apart.insert(Turn::of(key, claim));
             return;
         }
         let line = self.lines.entry(shape(&claim.demand)).or_default();
@@ -63,7 +63,7 @@ impl Queue {
     }
 
     pub(crate) fn remove(&mut self, key: &str, claim: &Claim) {
-        if claim.state == State::Placed || self.holders.remove(&Turn::of(key, claim)) {
+        if claim.state == State::Placed || self.apart.remove(&Turn::of(key, claim)) {
             return;
         }
         let (shape, memory) = (shape(&claim.demand), memory(&claim.demand));
@@ -79,9 +79,9 @@ impl Queue {
     }
 
     pub(crate) fn retry(&self) -> Retry {
-        let holders = self.holders.iter().map(|turn| (turn.clone(), None));
+        let apart = self.apart.iter().map(|turn| (turn.clone(), None));
         let firsts = self.lines.values().filter_map(|line| Some((line.turns.first()?.clone(), Some(0))));
-        Retry { next: holders.chain(firsts).collect(), last: None }
+        Retry { next: apart.chain(firsts).collect(), last: None }
     }
 }
 

@@ -2,14 +2,19 @@
 //!
 //! It calls nothing of the search or the ledger, so that a fault there cannot hide here too.
 
+mod choices;
+mod fault;
+
 use std::collections::BTreeMap;
-use std::fmt;
 
 use numapod_topology::{CpuSet, Machine, MemoryKind, NodeId, NodeSet};
 
+use self::choices::{check_choices, check_spread};
+use self::fault::unless_empty;
+pub use self::fault::{Fault, Violation};
 use crate::allocator::Allocator;
 use crate::batches::MAX_BATCHES;
-use crate::choices::{CoreKind, IsolatedCpus, Spread};
+use crate::choices::{IsolatedCpus, Spread};
 use crate::demand::Demand;
 use crate::page::Page;
 use crate::placement::{Placement, State};
@@ -22,75 +27,6 @@ struct Entry<'a> {
     state: State,
     placement: Option<&'a Placement>,
     draining: &'a CpuSet,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Violation {
-    /// `None` for a fault of the node as a whole.
-    pub key: Option<String>,
-    pub fault: Fault,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
-    #[error("CPUs {cpus} are also held by {other}")]
-    Overlap { cpus: CpuSet, other: String },
-    #[error("CPUs {0} are not online")]
-    Offline(CpuSet),
-    #[error("CPUs {0} are reserved")]
-    Reserved(CpuSet),
-    #[error("CPUs {0} are both in the pod set and draining")]
-    DrainingInUse(CpuSet),
-    #[error("it is {0:?}, which its CPUs do not bear out")]
-    WrongState(State),
-    #[error("the pod set has {has} CPUs for a demand of {asked}")]
-    SetSize { has: u32, asked: u32 },
-    #[error("container {container} has {has} CPUs for a demand of {asked}")]
-    ContainerSize { container: String, has: u32, asked: u32 },
-    #[error("container {0} has CPUs outside the pod set, or another container's")]
-    ContainerAstray(String),
-    #[error("the batches of container {0} do not add up to its CPUs")]
-    Batches(String),
-    #[error("the pod pool is needed and empty")]
-    EmptyPodPool,
-    #[error("isolated CPUs {0} are in a pool, or in a container with several CPUs")]
-    Isolated(CpuSet),
-    #[error("CPUs {0} are isolated, despite isolated-cpus never")]
-    IsolatedDespiteNever(CpuSet),
-    #[error("exclusive CPUs {0} are not isolated, despite isolated-cpus only")]
-    NotIsolated(CpuSet),
-    #[error("CPUs {0} are not on performance cores, despite core-kind fastest")]
-    SlowCores(CpuSet),
-    #[error("CPUs {0} are not in equal parts on their NUMA nodes, despite spread")]
-    Uneven(CpuSet),
-    #[error("it has both spread and single-node")]
-    SpreadOnSingleNode,
-    #[error("container {0} has part of a core, despite whole-cores")]
-    SplitCore(String),
-    #[error("its CPUs are not within one NUMA node, despite single-node")]
-    SpansNodes,
-    #[error("memory nodes {0} do not exist")]
-    UnknownMems(NodeSet),
-    #[error("memory nodes {0}, which the kubelet chose, are left out")]
-    KubeletMems(NodeSet),
-    #[error("memory is planned on node {0}, outside its memory nodes")]
-    ChargeAstray(NodeId),
-    #[error("more {0:?} memory is planned than it asks for")]
-    Overcharged(Page),
-    #[error("node {node} has {planned} bytes of {page:?} memory planned, and room for {capacity}")]
-    Overcommitted { node: NodeId, page: Page, planned: u128, capacity: u64 },
-    #[error("the node pool is empty")]
-    EmptyNodePool,
-    #[error("reserved CPUs {0} are in the node pool, despite strict reservation")]
-    ReservedInNodePool(CpuSet),
-    #[error("the node pool is {0}, not the CPUs that nobody holds")]
-    WrongNodePool(CpuSet),
-}
-
-impl fmt::Display for Violation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.key.as_deref().unwrap_or("node"), self.fault)
-    }
 }
 
 /// Checks every claim, and the allocator's own idea of the node pool.
@@ -164,10 +100,6 @@ fn held(entry: &Entry) -> CpuSet {
     entry.placement.map(|placement| &placement.cpus).into_iter().chain([entry.draining]).collect()
 }
 
-fn unless_empty(cpus: CpuSet, fault: impl FnOnce(CpuSet) -> Fault) -> Option<Fault> {
-    (!cpus.is_empty()).then(|| fault(cpus))
-}
-
 /// No pod has more than it asks for, and a placed one has exactly that.
 fn check_counts(entry: &Entry, faults: &mut Vec<Fault>) {
     let Entry { demand, state, .. } = *entry;
@@ -224,44 +156,6 @@ fn check_rules(machine: &Machine, demand: &Demand, placement: &Placement, faults
     faults.extend(unless_empty(misused, Fault::Isolated));
     if demand.single_node && !machine.nodes().iter().any(|node| placement.cpus.is_subset(&node.cpus)) {
         faults.push(Fault::SpansNodes);
-    }
-}
-
-fn check_choices(machine: &Machine, demand: &Demand, placement: &Placement, faults: &mut Vec<Fault>) {
-    let exclusive: CpuSet = placement.exclusive.values().collect();
-    faults.extend(match demand.isolated_cpus {
-        IsolatedCpus::Auto => None,
-        IsolatedCpus::Only => unless_empty(&exclusive - machine.isolated(), Fault::NotIsolated),
-        IsolatedCpus::Never => unless_empty(&exclusive & machine.isolated(), Fault::IsolatedDespiteNever),
-    });
-    if demand.core_kind == CoreKind::Fastest {
-        let slow = placement.cpus.iter().filter(|&cpu| machine.core_of(cpu).is_some_and(|core| core.kind > 0));
-        faults.extend(unless_empty(slow.collect(), Fault::SlowCores));
-    }
-}
-
-/// Under `all`, a node counts if it has a CPU that the container or the pool could ever get.
-fn check_spread(machine: &Machine, reserved: &CpuSet, demand: &Demand, placement: &Placement, faults: &mut Vec<Fault>) {
-    if demand.spread == Spread::Off {
-        return;
-    }
-    let (pool, is_only) = (placement.pool(), demand.isolated_cpus == IsolatedCpus::Only);
-    let width = machine.cores().iter().map(|core| core.cpus.len()).max().unwrap_or(1);
-    for (cpus, is_isolated) in placement.exclusive.values().map(|cpus| (cpus, is_only)).chain([(&pool, false)]) {
-        let mut parts = BTreeMap::<Option<NodeId>, usize>::new();
-        for core in machine.cores() {
-            let could_get = |cpu| !reserved.contains(cpu) && machine.isolated().contains(cpu) == is_isolated;
-            let is_due = demand.spread == Spread::All
-                && core.node.is_some()
-                && (core.kind == 0 || demand.core_kind == CoreKind::Any)
-                && core.cpus.iter().any(could_get);
-            if is_due || !core.cpus.is_disjoint(cpus) {
-                *parts.entry(core.node).or_default() += core.cpus.intersection_len(cpus);
-            }
-        }
-        if parts.values().max().unwrap_or(&0) - parts.values().min().unwrap_or(&0) > width {
-            faults.push(Fault::Uneven(cpus.clone()));
-        }
     }
 }
 

@@ -3,6 +3,7 @@
 use numapod_topology::Parts;
 
 use super::*;
+use crate::choices::CoreKind;
 use crate::placement::Charge;
 
 const GIB: u64 = 1 << 30;

@@ -26,10 +26,14 @@ pub(crate) struct Choices {
 }
 
 impl Reason {
+    pub(crate) fn is_untried(&self) -> bool {
+        matches!(self.summary, Summary::Owed { cause: Cause::NotTriedYet, .. })
+    }
+
     /// Whether the pod might have fitted with less memory.
     pub(crate) fn blames_memory(&self) -> bool {
         match self.summary {
-            Summary::Owed { cause: Cause::Memory { .. } | Cause::NotTriedYet, .. } => true,
+            Summary::Owed { cause: Cause::Memory { .. }, .. } => true,
             Summary::Owed {
                 cause: Cause::SingleNode { .. } | Cause::OwnNodeFull { .. } | Cause::Uneven { .. },
                 ..

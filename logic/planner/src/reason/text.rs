@@ -14,15 +14,26 @@ use crate::page::Page;
 
 /// A line names no more nodes than this. The details name all.
 const NODES_IN_LINE: usize = 8;
+/// Enough for what is said of one node.
+const LINE_BYTES: usize = 96;
 
 impl Reason {
     /// One line for each NUMA node that the last search considered: why it won or lost.
     pub fn details(&self) -> Vec<String> {
-        // Growing each string piece by piece is slow on a machine of many nodes, so one buffer is reused.
-        let mut line = String::new();
+        // Formatting is slow, and on a machine of many nodes most of them have the same to say.
+        let mut said: Vec<(&Note, String)> = Vec::new();
         let lines = self.notes.iter().map(|note| {
-            line.clear();
-            write!(line, "{note}").map(|()| line.clone()).unwrap_or_default()
+            let known = said.iter().position(|(other, _)| (other.free, other.verdict) == (note.free, note.verdict));
+            let index = known.unwrap_or_else(|| {
+                let mut text = String::with_capacity(LINE_BYTES);
+                let _is_infallible = write!(text, "{note}");
+                said.push((note, text));
+                said.len() - 1
+            });
+            let mut line = String::with_capacity("outside any node: ".len() + said[index].1.len());
+            let _is_infallible = write!(line, "{}", domain(note.node));
+            line.extend([": ", &said[index].1]);
+            line
         });
         lines.collect()
     }
@@ -263,26 +274,27 @@ fn roomiest(notes: &[Note]) -> impl Display {
     })
 }
 
+/// Without the name of its node.
 impl Display for Note {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (name, free) = (domain(self.node), free_cpus(self.free));
+        let free = free_cpus(self.free);
         match self.verdict {
-            Verdict::Chosen => write!(f, "{name}: chosen, with {free}"),
-            Verdict::Lost(rule) => write!(f, "{name}: {free}, but {}", rule.as_loser()),
-            Verdict::NoCpus => write!(f, "{name}: has no CPUs"),
-            Verdict::AwayFromHome => write!(f, "{name}: {free}, but away from the pod's devices or memory"),
-            Verdict::NotANode => write!(f, "{name}: {free}, but single-node needs a NUMA node"),
-            Verdict::NotOwn => write!(f, "{name}: {free}, but the pod grows where it is, or nearest to there"),
-            Verdict::TooFewCpus { needed } => write!(f, "{name}: {free}, of {needed} needed"),
+            Verdict::Chosen => write!(f, "chosen, with {free}"),
+            Verdict::Lost(rule) => write!(f, "{free}, but {}", rule.as_loser()),
+            Verdict::NoCpus => write!(f, "has no CPUs"),
+            Verdict::AwayFromHome => write!(f, "{free}, but away from the pod's devices or memory"),
+            Verdict::NotANode => write!(f, "{free}, but single-node needs a NUMA node"),
+            Verdict::NotOwn => write!(f, "{free}, but the pod grows where it is, or nearest to there"),
+            Verdict::TooFewCpus { needed } => write!(f, "{free}, of {needed} needed"),
             // Rounding must not make it read as if there were room.
             Verdict::TooLittleMemory { page, room, needed } if bytes(room) == bytes(needed) => {
                 let lacking = bytes(needed.saturating_sub(room));
-                write!(f, "{name}: {free}, but {lacking} short of the {} needed", memory(page, needed))
+                write!(f, "{free}, but {lacking} short of the {} needed", memory(page, needed))
             }
             Verdict::TooLittleMemory { page, room, needed } => {
-                write!(f, "{name}: {free}, but room for {} of the {} needed", bytes(room), memory(page, needed))
+                write!(f, "{free}, but room for {} of the {} needed", bytes(room), memory(page, needed))
             }
-            Verdict::NoWholeCores => write!(f, "{name}: {free}, but its whole cores do not add up"),
+            Verdict::NoWholeCores => write!(f, "{free}, but its whole cores do not add up"),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Finds the fewest domains that together hold several resources, and of those the nearest together.
 //!
 //! This is a multi-dimensional cover, which is NP-hard. A depth-first search with pruning solves it
-//! exactly within [`STEPS`]. Past that, a greedy cover regrouped around each domain in turn stands
+//! exactly within its [`Effort`]. Past that, a greedy cover regrouped around each domain in turn stands
 //! in, so the whole is polynomial. Either way a set is found whenever one exists.
 
 use std::cmp::Reverse;
@@ -10,10 +10,22 @@ use smallvec::SmallVec;
 
 use crate::geometry::{Domains, Geometry};
 
-/// Enough to visit every subset of 11 candidates, at every size, with no help from pruning.
-const STEPS: u32 = 4096;
-/// Equally near sets that go on to be compared by their cores. Nine nodes give at most 126.
-const TIES: usize = 128;
+/// How far the search goes.
+#[derive(Clone, Copy)]
+struct Effort {
+    steps: u32,
+    /// Equally near sets that go on to be compared by their cores.
+    ties: usize,
+}
+
+/// Up to this many candidates, the steps of [`THOROUGH`] visit every subset with no help from pruning.
+const FEW: usize = 11;
+/// Nine nodes give at most 126 ties.
+const THOROUGH: Effort = Effort { steps: 4096, ties: 128 };
+/// Among more, no affordable number of steps would finish, except for pairs.
+const BRIEF: Effort = Effort { steps: 256, ties: 8 };
+/// How many of the regrouped sets, those closest around their centres, have their full cost worked out.
+const REGROUPED: usize = 8;
 
 type Amounts = SmallVec<[u64; 8]>;
 
@@ -35,15 +47,15 @@ pub(crate) struct Cover<'a> {
 }
 
 /// The best sets so far: all of one size and one cost.
-#[derive(Default)]
 struct Finalists {
+    most: usize,
     sets: Vec<Domains>,
     cost: u64,
 }
 
 impl Finalists {
     fn has_use_for(&self, cost: u64) -> bool {
-        self.sets.is_empty() || cost < self.cost || (cost == self.cost && self.sets.len() < TIES)
+        self.sets.is_empty() || cost < self.cost || (cost == self.cost && self.sets.len() < self.most)
     }
 
     fn offer(&mut self, set: &[usize], cost: u64) {
@@ -66,9 +78,11 @@ impl Cover<'_> {
         let by_size = |domain: &usize| Reverse(scarcest.map(|dimension| dimension.supply[*domain]));
         // Largest first: if one resource alone decides, the first set tried is a smallest one.
         self.candidates.sort_by_key(by_size);
+        let effort = if self.candidates.len() <= FEW { THOROUGH } else { BRIEF };
 
-        let mut walk = Walk::new(&self);
+        let mut walk = Walk::new(&self, effort);
         for size in fewest.unwrap_or(1)..=self.candidates.len() {
+            walk.steps = if size <= 2 { THOROUGH.steps } else { walk.steps.min(effort.steps) };
             walk.descend(0, size, 0);
             if walk.steps == 0 || !walk.finalists.sets.is_empty() {
                 break;
@@ -79,9 +93,8 @@ impl Cover<'_> {
             let mut start = finalists.sets.first().cloned().unwrap_or_else(|| self.greedy());
             start.sort_by_key(by_size);
             finalists.offer(&start, self.cost(&start));
-            for &centre in &self.candidates {
-                let set = self.regroup(&start, centre);
-                finalists.offer(&set, self.cost(&set));
+            for set in self.regrouped(&start).chunks(start.len().max(1)) {
+                finalists.offer(set, self.cost(set));
             }
         }
         finalists.sets
@@ -123,36 +136,58 @@ impl Cover<'_> {
         set
     }
 
+    /// Sets as large as `start`, one after another: the closest of those regrouped around each candidate.
+    fn regrouped(&self, start: &[usize]) -> Vec<usize> {
+        let mut roles = vec![Role::Other; self.geometry.domains.len()];
+        self.candidates.iter().for_each(|&domain| roles[domain] = Role::Candidate);
+        start.iter().for_each(|&domain| roles[domain] = Role::InStart);
+        let (size, totals) = (start.len(), self.totals(start));
+        let mut sets = start.repeat(self.candidates.len());
+        let mut reaches = Vec::with_capacity(self.candidates.len());
+        for (index, (set, &centre)) in sets.chunks_mut(size.max(1)).zip(&self.candidates).enumerate() {
+            self.regroup(set, &mut Amounts::from_slice(&totals), &roles, centre);
+            let pull: u64 = set.iter().map(|&domain| self.pull[domain]).sum();
+            reaches.push((2 * pull + size as u64 * self.geometry.distance_to_all(centre, set), index));
+        }
+        reaches.sort_unstable();
+        reaches.iter().take(REGROUPED).flat_map(|&(_, index)| &sets[index * size..][..size]).copied().collect()
+    }
+
     /// Walks outward from `centre`, swapping each domain in for the smallest member not yet reached, where it can.
-    fn regroup(&self, start: &[usize], centre: usize) -> Domains {
-        let mut set = Domains::from_slice(start);
-        let mut totals = self.totals(start);
+    fn regroup(&self, set: &mut [usize], totals: &mut [u64], roles: &[Role], centre: usize) {
         let mut movable = set.len();
-        for &domain in self.geometry.nearest(centre) {
+        for &domain in self.geometry.nearest(centre).iter().filter(|&&domain| roles[domain] != Role::Other) {
             let Some(last) = movable.checked_sub(1) else { break };
-            if let Some(position) = set[..movable].iter().position(|&member| member == domain) {
-                set[position..movable].rotate_left(1);
+            if roles[domain] == Role::InStart
+                && let Some(position) = set[..movable].iter().position(|&member| member == domain)
+            {
+                (position..last).for_each(|at| set.swap(at, at + 1));
                 movable = last;
                 continue;
             }
             let out = set[last];
-            let swapped = |(dimension, total): (&Dimension, &u64)| {
+            let swapped = |dimension: &Dimension, total: u64| {
                 total.saturating_sub(dimension.supply[out]).saturating_add(dimension.supply[domain])
             };
-            let suffices = self.dimensions.iter().zip(&totals).all(|pair| swapped(pair) >= pair.0.need);
-            if !suffices || !self.candidates.contains(&domain) {
+            if self.dimensions.iter().zip(&*totals).any(|(it, &total)| swapped(it, total) < it.need) {
                 continue;
             }
             set[last] = domain;
-            if (self.accepts)(&set) {
-                totals = self.dimensions.iter().zip(&totals).map(swapped).collect();
+            if (self.accepts)(set) {
+                self.dimensions.iter().zip(&mut *totals).for_each(|(it, total)| *total = swapped(it, *total));
                 movable = last;
             } else {
                 set[last] = out;
             }
         }
-        set
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    InStart,
+    Candidate,
+    Other,
 }
 
 impl Dimension {
@@ -188,7 +223,7 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(cover: &'a Cover<'a>) -> Self {
+    fn new(cover: &'a Cover<'a>, effort: Effort) -> Self {
         let Cover { geometry, dimensions, candidates, pull, .. } = cover;
         let width = dimensions.len();
         let mut largest_from = vec![0; (candidates.len() + 1) * width];
@@ -210,8 +245,8 @@ impl<'a> Walk<'a> {
             least_distance: candidates.iter().filter_map(to_neighbour).min().unwrap_or(0),
             lacking,
             taken: Vec::new(),
-            finalists: Finalists::default(),
-            steps: STEPS,
+            finalists: Finalists { most: effort.ties, sets: Vec::new(), cost: 0 },
+            steps: effort.steps,
         }
     }
 

@@ -62,14 +62,23 @@ impl Fit {
 
 impl<'a> Inventory<'a> {
     pub(crate) fn new(geometry: &'a Geometry, available: CpuSet) -> Self {
-        let mut counts = vec![0_u32; geometry.slots.len()];
-        available.iter().for_each(|cpu| counts[geometry.slot_of(cpu)] += 1);
+        // Most searches are among a few CPUs, so only the slots that have any are visited.
+        let mut counts = SmallVec::<[u16; 256]>::from_elem(0, geometry.slots.len());
+        let mut marks = SmallVec::<[u64; 8]>::from_elem(0, geometry.slots.len().div_ceil(64));
+        let (counts, marks) = (&mut counts[..], &mut marks[..]);
+        for slot in available.iter().map(|cpu| geometry.slot_of(cpu)) {
+            counts[slot] += 1;
+            marks[slot / 64] |= 1 << (slot % 64);
+        }
 
-        let mut pieces = Vec::with_capacity(available.len().min(counts.len()));
-        let mut groups: Vec<Group> = Vec::new();
+        let slots = marks.iter().map(|word| word.count_ones() as usize).sum();
+        let mut pieces = Vec::with_capacity(slots);
+        let mut groups: Vec<Group> =
+            Vec::with_capacity(slots.min(geometry.machine.l3_groups().len() + geometry.domains.len()));
         let mut groups_by_domain = vec![0..0; geometry.domains.len()];
         let mut place = None;
-        for (index, &cpus) in counts.iter().enumerate().filter(|&(_, &cpus)| cpus > 0) {
+        for index in positions(marks) {
+            let cpus = u32::from(counts[index]);
             let slot = &geometry.slots[index];
             if place.replace((slot.domain, slot.l3)) != Some((slot.domain, slot.l3)) {
                 let range = &mut groups_by_domain[slot.domain];
@@ -105,6 +114,11 @@ impl<'a> Inventory<'a> {
         self.sum(self.groups_in(domains))
     }
 
+    /// [`Stock::cpus`] alone, which is cheaper.
+    pub(crate) fn cpus(&self, domains: &[usize]) -> u32 {
+        self.groups_in(domains).map(|group| self.groups[group].stock.cpus).sum()
+    }
+
     pub(crate) fn total(&self) -> Stock {
         self.sum(0..self.groups.len())
     }
@@ -114,9 +128,16 @@ impl<'a> Inventory<'a> {
     pub(crate) fn fit(&self, domains: &[usize], want: &Want, own_l3: &[usize]) -> Option<Fit> {
         let widths = &self.geometry.widths;
         let want = want.most_whole(&self.stock(domains), widths)?;
-        let (groups, mut others): (SmallVec<[usize; 16]>, SmallVec<[usize; 16]>) =
-            self.groups_in(domains).partition(|&group| own_l3.contains(&self.groups[group].l3));
-        let mut fit = Fit { stock: self.sum(groups.iter().copied()), groups, want, l3_groups: 0 };
+        let mut fit = Fit { stock: Stock::empty(widths), groups: SmallVec::new(), want, l3_groups: 0 };
+        let mut others = SmallVec::<[usize; 16]>::new();
+        for group in self.groups_in(domains) {
+            if own_l3.binary_search(&self.groups[group].l3).is_ok() {
+                fit.stock += &self.groups[group].stock;
+                fit.groups.push(group);
+            } else {
+                others.push(group);
+            }
+        }
 
         while !fit.want.fits(&fit.stock, widths) {
             let next = self.tightest_finisher(&fit, &others).or_else(|| self.largest(&others))?;
@@ -140,8 +161,10 @@ impl<'a> Inventory<'a> {
             let breaks_core = split_cpus > stock.largest_part.max(fit.stock.largest_part);
             let key = (breaks_core, stock.cpus, position);
             if best.is_none_or(|best| key < best) {
-                let with_group = self.sum(fit.groups.iter().copied().chain([group]));
-                best = fit.want.fits(&with_group, &self.geometry.widths).then_some(key).or(best);
+                // With one width, the sums tell all.
+                let with_group = || self.sum(fit.groups.iter().copied().chain([group]));
+                let widths = &self.geometry.widths;
+                best = (widths.len() == 1 || fit.want.fits(&with_group(), widths)).then_some(key).or(best);
             }
         }
         best.map(|(.., position)| position)
@@ -167,8 +190,8 @@ impl<'a> Inventory<'a> {
             let class = slots[piece.slot].class;
             if piece.cpus == widths[class] && cores_due[class] > 0 {
                 cores_due[class] -= 1;
-                taken |= self.geometry.threads(piece.slot);
-            } else {
+                taken.extend(slots[piece.slot].threads.iter().copied());
+            } else if fit.split_cpus() > 0 {
                 rest.push(piece);
             }
         }
@@ -184,4 +207,12 @@ impl<'a> Inventory<'a> {
         }
         Some(taken)
     }
+}
+
+/// Of the bits that are set, lowest first.
+fn positions(words: &[u64]) -> impl Iterator<Item = usize> {
+    words.iter().enumerate().flat_map(|(index, &word)| {
+        let rests = std::iter::successors(Some(word), |rest| Some(rest & rest.wrapping_sub(1)));
+        rests.take_while(|&rest| rest != 0).map(move |rest| index * 64 + rest.trailing_zeros() as usize)
+    })
 }

@@ -8,7 +8,6 @@ mod inventory;
 mod want;
 
 use numapod_topology::CpuSet;
-use smallvec::SmallVec;
 
 pub(crate) use self::cover::{Cover, Dimension};
 use self::inventory::{Fit, Inventory};
@@ -80,15 +79,17 @@ pub(crate) struct Choice {
 struct Trial {
     domains: Domains,
     score: Score,
-    inventory: usize,
+    /// `None` for cores of any kind.
+    kind: Option<usize>,
     fit: Fit,
 }
 
 pub(crate) struct Search<'a> {
     geometry: &'a Geometry,
     query: Query<'a>,
-    /// Of everything available first; then, on a hybrid machine, of each kind of core.
-    inventories: SmallVec<[Inventory<'a>; 1]>,
+    inventory: Inventory<'a>,
+    /// Of each kind of core, on a hybrid machine.
+    by_kind: Vec<Inventory<'a>>,
     /// The isolated CPUs that this query could use.
     isolated: CpuSet,
     base: Domains,
@@ -102,18 +103,23 @@ impl<'a> Search<'a> {
         if !query.want.whole.is_empty() {
             isolated = isolated.iter().filter(|&cpu| geometry.threads(geometry.slot_of(cpu)).len() == 1).collect();
         }
-        let kinds = geometry.kinds.iter().filter(|_| geometry.kinds.len() > 1).map(|kind| kind & &eligible);
-        let inventories =
-            [eligible.clone()].into_iter().chain(kinds).map(|cpus| Inventory::new(geometry, cpus)).collect();
-        let mut own_l3: Domains = query.beside.iter().map(|cpu| geometry.slots[geometry.slot_of(cpu)].l3).collect();
+        let kinds = geometry.kinds.iter().filter(|_| geometry.kinds.len() > 1);
+        let by_kind = kinds.map(|kind| Inventory::new(geometry, kind & &eligible)).collect();
+        let inventory = Inventory::new(geometry, eligible);
+        let mut own_l3 = Domains::new();
+        for l3 in query.beside.iter().map(|cpu| geometry.slots[geometry.slot_of(cpu)].l3) {
+            if own_l3.last() != Some(&l3) {
+                own_l3.push(l3);
+            }
+        }
         own_l3.sort_unstable();
         own_l3.dedup();
-        Self { geometry, query, inventories, isolated, base: geometry.domains_of(query.beside), own_l3 }
+        Self { geometry, query, inventory, by_kind, isolated, base: geometry.domains_of(query.beside), own_l3 }
     }
 
     /// What is available, less the CPUs that only singles can use.
     pub(crate) fn stock(&self) -> Stock {
-        self.inventories[0].total()
+        self.inventory.total()
     }
 
     /// Whether the CPUs exist at all, whatever the nodes and the memory.
@@ -135,14 +141,22 @@ impl<'a> Search<'a> {
             }
         }
 
-        let others = (0..self.geometry.domains.len()).filter(|domain| !self.base.contains(domain));
-        let mut contenders = Vec::new();
-        let one_more = others
-            .clone()
-            .filter(|&domain| !self.query.single_node || self.geometry.domains[domain].node.is_some())
-            .filter_map(|domain| self.try_with(&[domain]).inspect(|trial| contenders.push((domain, trial.score))))
-            .min_by_key(|trial| trial.score);
-        match one_more {
+        let others = (0..self.geometry.domains.len()).filter(|domain| self.base.binary_search(domain).is_err());
+        let lacking = (self.query.want.cpus - self.query.want.singles).saturating_sub(self.inventory.cpus(&self.base));
+        let (mut contenders, mut best) = (Vec::new(), None::<Trial>);
+        for domain in others.clone() {
+            let is_allowed = !self.query.single_node || self.geometry.domains[domain].node.is_some();
+            if is_allowed
+                && self.inventory.cpus(&[domain]) >= lacking
+                && let Some(trial) = self.try_with(&[domain])
+            {
+                contenders.push((domain, trial.score));
+                if best.as_ref().is_none_or(|best| trial.score < best.score) {
+                    best = Some(trial);
+                }
+            }
+        }
+        match best {
             Some(trial) => self.choose(trial, contenders),
             None if self.query.single_node => None,
             None => self.choose(self.span(others.collect())?, Vec::new()),
@@ -155,8 +169,9 @@ impl<'a> Search<'a> {
         if dimensions.iter().any(|dimension| dimension.total(&candidates) < dimension.need) {
             return None;
         }
-        let is_strict = !self.query.want.whole.is_empty();
-        // Sums cannot show that whole cores add up exactly, so then any domain with CPUs may be the one that helps.
+        let is_strict =
+            !self.query.want.whole.is_empty() && (self.geometry.widths.len() > 1 || !self.isolated.is_empty());
+        // Sums cannot show that unlike whole cores add up exactly, so then any domain with CPUs may be the one that helps.
         candidates.retain(|&mut domain| {
             dimensions.iter().any(|dimension| dimension.supply[domain] > 0)
                 || (is_strict && !self.geometry.domains[domain].cpus.is_disjoint(self.query.available))
@@ -165,7 +180,7 @@ impl<'a> Search<'a> {
         let accepts = |extra: &[usize]| {
             !is_strict || {
                 let domains = self.with_base(extra);
-                self.want_in(&domains).fits(&self.inventories[0].stock(&domains), &self.geometry.widths)
+                self.want_in(&domains).fits(&self.inventory.stock(&domains), &self.geometry.widths)
             }
         };
         let cover =
@@ -178,7 +193,7 @@ impl<'a> Search<'a> {
     fn dimensions(&self) -> Vec<Dimension> {
         let Query { want, memory, .. } = self.query;
         let stocks: Vec<_> = (0..self.geometry.domains.len())
-            .map(|domain| (self.inventories[0].stock(&[domain]), self.isolated_in(&[domain]).count()))
+            .map(|domain| (self.inventory.stock(&[domain]), self.isolated_count(&[domain])))
             .collect();
         let cpus = |need: u32, supply: fn(&Stock, u32) -> u32| Dimension {
             need: need.into(),
@@ -204,9 +219,9 @@ impl<'a> Search<'a> {
     }
 
     fn with_base(&self, extra: &[usize]) -> Domains {
-        let mut domains = Domains::from_slice(extra);
-        domains.sort_unstable();
-        domains.insert_from_slice(0, &self.base);
+        let mut domains = Domains::new();
+        self.base.iter().chain(extra).for_each(|&domain| domains.push(domain));
+        domains[self.base.len()..].sort_unstable();
         domains
     }
 
@@ -218,8 +233,17 @@ impl<'a> Search<'a> {
         (&self.isolated & &self.geometry.cpus_of(domains)).iter().take(self.query.want.singles as usize).collect()
     }
 
+    fn isolated_count(&self, domains: &[usize]) -> u32 {
+        if self.isolated.is_empty() {
+            return 0;
+        }
+        let count: usize =
+            domains.iter().map(|&at| self.geometry.domains[at].cpus.intersection_len(&self.isolated)).sum();
+        u32::try_from(count).unwrap_or(u32::MAX).min(self.query.want.singles)
+    }
+
     fn want_in(&self, domains: &[usize]) -> Want {
-        self.query.want.after_isolated(self.isolated_in(domains).count())
+        self.query.want.after_isolated(self.isolated_count(domains))
     }
 
     fn try_with(&self, extra: &[usize]) -> Option<Trial> {
@@ -228,34 +252,38 @@ impl<'a> Search<'a> {
             return None;
         }
         let want = self.want_in(&domains);
-        let spare_in_domains = self.inventories[0].stock(&domains).cpus.checked_sub(want.cpus)?;
+        let spare_in_domains = self.inventory.cpus(&domains).checked_sub(want.cpus)?;
         let distance = (0..extra.len())
             .map(|at| self.pull(extra[at]) + self.geometry.distance_to_all(extra[at], &extra[..at]))
             .sum();
 
-        let fits = self.inventories.iter().enumerate().filter_map(|(index, inventory)| {
-            let fit = inventory.fit(&domains, &want, &self.own_l3)?;
-            // The inventory of all kinds wins only where it beats each single kind on an earlier rule.
-            let kind = index.checked_sub(1);
-            let score = Score {
-                distance,
-                split_cpus: fit.split_cpus(),
-                l3_groups: fit.l3_groups,
-                mixes_kinds: kind.is_none_or(|kind| !self.query.beside.is_subset(&self.geometry.kinds[kind])),
-                kind: kind.unwrap_or(usize::MAX),
-                stranded_cpus: stranded_cpus(self.query.device_cpus, &domains, want.cpus, spare_in_domains),
-                spare_in_domains,
-                breaks_core: fit.breaks_core(),
-                spare_in_l3: fit.spare_cpus(),
-            };
-            Some((score, index, fit))
-        });
-        let (score, inventory, fit) = fits.min_by_key(|(score, ..)| *score)?;
-        Some(Trial { domains, score, inventory, fit })
+        let score_of = |kind: Option<usize>, fit: &Fit| Score {
+            distance,
+            split_cpus: fit.split_cpus(),
+            l3_groups: fit.l3_groups,
+            mixes_kinds: kind.is_none_or(|kind| !self.query.beside.is_subset(&self.geometry.kinds[kind])),
+            kind: kind.unwrap_or(usize::MAX),
+            stranded_cpus: stranded_cpus(self.query.device_cpus, &domains, want.cpus, spare_in_domains),
+            spare_in_domains,
+            breaks_core: fit.breaks_core(),
+            spare_in_l3: fit.spare_cpus(),
+        };
+        let mut fit = self.inventory.fit(&domains, &want, &self.own_l3)?;
+        let (mut score, mut kind) = (score_of(None, &fit), None);
+        // Cores of all kinds win only where they beat each single kind on an earlier rule.
+        for (index, inventory) in self.by_kind.iter().enumerate() {
+            if let Some(other) = inventory.fit(&domains, &want, &self.own_l3)
+                && score_of(Some(index), &other) < score
+            {
+                (score, kind, fit) = (score_of(Some(index), &other), Some(index), other);
+            }
+        }
+        Some(Trial { domains, score, kind, fit })
     }
 
     fn choose(&self, trial: Trial, contenders: Vec<(usize, Score)>) -> Option<Choice> {
-        let cpus = &self.inventories[trial.inventory].take(&trial.fit)? | &self.isolated_in(&trial.domains);
+        let inventory = trial.kind.map_or(&self.inventory, |kind| &self.by_kind[kind]);
+        let cpus = &inventory.take(&trial.fit)? | &self.isolated_in(&trial.domains);
         Some(Choice { cpus, domains: trial.domains, score: trial.score, contenders })
     }
 }

@@ -24,7 +24,10 @@ pub(crate) struct Stock {
 
 impl Stock {
     pub(crate) fn empty(widths: &[u32]) -> Self {
-        Self { cpus: 0, whole_cpus: 0, cores: smallvec![0; widths.len()], largest_part: 0 }
+        // Filling a vector of unknown length is a call to memset, which is slow for so few.
+        let cores =
+            if widths.len() <= 4 { Counts::from_buf_and_len([0; 4], widths.len()) } else { smallvec![0; widths.len()] };
+        Self { cpus: 0, whole_cpus: 0, cores, largest_part: 0 }
     }
 }
 
@@ -75,7 +78,7 @@ impl Want {
     /// What is left to find once the one-CPU containers have taken what they can of this many isolated CPUs.
     pub(crate) fn after_isolated(&self, isolated: u32) -> Self {
         let used = isolated.min(self.singles);
-        let mut whole = Counts::from_slice(&self.whole);
+        let mut whole = if self.whole.is_empty() { Counts::new() } else { Counts::from_slice(&self.whole) };
         for _ in 0..used {
             if let Some(position) = whole.iter().position(|&share| share == 1) {
                 whole.remove(position);

@@ -7,7 +7,7 @@ mod parts;
 
 use std::cmp::Reverse;
 
-use numapod_topology::CpuSet;
+use numapod_topology::{CpuSet, ID_LIMIT};
 
 use self::parts::{Bounds, Division};
 use crate::geometry::{Domains, Geometry};
@@ -25,7 +25,8 @@ pub(crate) struct Spreading<'a> {
 impl Spreading<'_> {
     pub(crate) fn is_even(&self, cpus: &CpuSet) -> bool {
         let domains = self.every.clone().unwrap_or_else(|| self.geometry.domains_of(cpus));
-        let parts = domains.iter().map(|&domain| self.count_in(domain, cpus));
+        let counts = self.geometry.counts(cpus);
+        let parts = domains.iter().map(|&domain| counts[domain]);
         parts.clone().max().unwrap_or(0) - parts.min().unwrap_or(0) <= self.geometry.core_width()
     }
 
@@ -34,18 +35,22 @@ impl Spreading<'_> {
     /// `keep` chooses so many of one domain's CPUs.
     pub(crate) fn shrink(&self, cpus: &CpuSet, oldest: &CpuSet, keep: impl Fn(&CpuSet, u32) -> CpuSet) -> CpuSet {
         let mut domains = self.every.clone().unwrap_or_else(|| self.geometry.domains_of(cpus));
-        domains.sort_by_cached_key(|&domain| Reverse((self.count_in(domain, oldest), self.count_in(domain, cpus))));
-        let bounds = Vec::from_iter(domains.iter().map(|&it| Bounds { least: 0, most: self.count_in(it, cpus) }));
+        let (has, old) = (self.geometry.counts(cpus), self.geometry.counts(oldest));
+        domains.sort_by_key(|&domain| Reverse((old[domain], has[domain])));
+        let bounds = Vec::from_iter(domains.iter().map(|&domain| Bounds { least: 0, most: has[domain] }));
         let counts = if self.every.is_some() { domains.len() } else { 1 }..=domains.len();
         let best = counts.filter_map(|count| self.division().parts(&bounds[..count])).min_by_key(|parts| {
-            let old = parts.iter().zip(&domains).map(|(&part, &domain)| part.min(self.count_in(domain, oldest)));
-            Reverse(old.sum::<u32>())
+            Reverse(parts.iter().zip(&domains).map(|(&part, &domain)| part.min(old[domain])).sum::<u32>())
         });
         let parts = best.unwrap_or_else(|| {
             let part = self.want.cpus / u32::try_from(domains.len()).unwrap_or(u32::MAX).max(1);
             bounds.iter().map(|it| it.most.min(part)).collect()
         });
-        let kept = parts.iter().zip(&domains).map(|(&part, &domain)| keep(&self.part_in(domain, cpus), part));
+        let kept = parts
+            .iter()
+            .zip(&domains)
+            .filter(|(part, _)| **part > 0)
+            .map(|(&part, &domain)| keep(&self.part_in(domain, cpus), part));
         kept.fold(CpuSet::new(), |all, part| &all | &part)
     }
 
@@ -58,13 +63,13 @@ impl Spreading<'_> {
     ///
     /// What does not divide goes where `pod` has least, which keeps the pod set even too.
     pub(crate) fn grow(&self, query: Query, pod: &CpuSet, preferred: &[usize]) -> Option<CpuSet> {
-        let bounds = self.bounds(query);
+        let (bounds, loads) = (self.bounds(query), self.geometry.counts(pod));
         let on = |domains: &[usize]| {
             let mut domains = Domains::from_slice(domains);
-            domains.sort_by_cached_key(|&domain| (self.count_in(domain, pod), Reverse(bounds[domain].most)));
+            domains.sort_by_key(|&domain| (loads[domain], Reverse(bounds[domain].most)));
             let parts = self.division().parts(&Vec::from_iter(domains.iter().map(|&domain| bounds[domain])))?;
             let mut gained = CpuSet::new();
-            for (&domain, part) in domains.iter().zip(parts) {
+            for (&domain, part) in domains.iter().zip(parts).filter(|&(&domain, part)| part > bounds[domain].least) {
                 let want = self.want.resized(part - bounds[domain].least);
                 let (source, own) = (self.part_in(domain, query.available), self.part_in(domain, query.beside));
                 gained |= &pick(self.geometry, &source, &want, &own, &own);
@@ -85,24 +90,19 @@ impl Spreading<'_> {
         if !self.want.whole.is_empty() {
             free = self.geometry.whole_cores(&free);
         }
-        let of_domain = |domain| {
-            let least = self.count_in(domain, query.beside);
-            Bounds { least, most: least + self.count_in(domain, &free) }
-        };
-        (0..self.geometry.domains.len()).map(of_domain).collect()
+        let counts = self.geometry.counts(query.beside).into_iter().zip(self.geometry.counts(&free));
+        counts.map(|(least, free)| Bounds { least, most: least + free }).collect()
     }
 
     fn division(&self) -> Division {
         let width = self.geometry.core_width();
         let unit = if !self.want.whole.is_empty() && self.geometry.widths.len() == 1 { width } else { 1 };
-        Division { total: self.want.cpus, width, unit, avoids_empty_parts: self.every.is_some() }
+        // No machine has that many, and the sums cannot overflow.
+        let total = self.want.cpus.min(ID_LIMIT + 1);
+        Division { total, width, unit, avoids_empty_parts: self.every.is_some() }
     }
 
     fn part_in(&self, domain: usize, cpus: &CpuSet) -> CpuSet {
         cpus & &self.geometry.domains[domain].cpus
-    }
-
-    fn count_in(&self, domain: usize, cpus: &CpuSet) -> u32 {
-        u32::try_from(cpus.intersection_len(&self.geometry.domains[domain].cpus)).unwrap_or(u32::MAX)
     }
 }

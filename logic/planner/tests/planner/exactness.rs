@@ -53,7 +53,8 @@ fn a_pod_waits_only_if_nothing_fits_and_spans_the_fewest_nearest_nodes() {
 
 #[test]
 fn so_it_is_with_core_kinds_isolated_cpus_and_free_devices() {
-    compare_with_brute_force(seeds(350), true);
+    // On 351, every CPU is isolated and the reservation is strict.
+    compare_with_brute_force(seeds(350).chain([351]), true);
 }
 
 fn compare_with_brute_force(seeds: impl Iterator<Item = u64>, has_kinds: bool) {

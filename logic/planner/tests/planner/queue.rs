@@ -18,6 +18,8 @@ fn a_release_plans_only_the_front_of_a_long_line_again() {
     assert_eq!(host.release("small"), [""; 0]);
     let planned_again = host.0.claims().filter(|(_, claim)| claim.reason.to_string().contains("the machine has 1;"));
     assert_eq!(Vec::from_iter(planned_again.map(|(key, _)| key)), ["0", "1", "2", "3", "4", "5", "6", "7"]);
+    host.0.reconfigure(host.0.machine().clone(), cpus("0"));
+    assert!(host.claim("499").reason.to_string().contains("the machine has 1;"), "hotplug leaves each a reason");
     assert_eq!(host.release("large"), ["0", "1", "2"]);
 }
 

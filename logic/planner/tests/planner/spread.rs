@@ -170,3 +170,14 @@ fn a_container_lacks_cpus_only_if_no_equal_parts_exist_and_spans_the_fewest_node
     }
     assert!(refused > 100 && spanned > 100, "the cases are too easy: {refused} refused, {spanned} spanned");
 }
+
+#[test]
+fn absurd_counts_wait() {
+    let mut host = Host::new(parts(2, 4, 2));
+    for demand in [app(u32::MAX), with_pool(1, u32::MAX - 1), whole_cores(containers(&[("x", u32::MAX), ("y", 2)]))] {
+        for demand in [even(demand.clone()), all(demand)] {
+            let reason = host.refuse("a", demand, State::Waiting);
+            assert!(reason.contains("this machine has 15"), "{reason}");
+        }
+    }
+}
