@@ -5,7 +5,7 @@ use std::fmt;
 
 use k8s_openapi::api::core::v1::Pod;
 use numapod_api::v1;
-use numapod_planner::Demand;
+use numapod_planner::{CoreKind, Demand, IsolatedCpus, Spread};
 use numapod_podspec::{CONDITION, ConditionReason, Intent, PodFacts, PodState, Rules};
 use serde::Serialize;
 
@@ -182,6 +182,11 @@ fn describe(demand: &Demand) -> Vec<String> {
         (demand.single_node, "it must not span NUMA nodes"),
         (demand.whole_cores, "its exclusive containers take only whole cores"),
         (demand.bind_memory, "its memory is bound to its NUMA nodes"),
+        (demand.spread == Spread::Even, "it takes the fewest NUMA nodes, in equal parts"),
+        (demand.spread == Spread::All, "it takes equal parts of every NUMA node"),
+        (demand.core_kind == CoreKind::Fastest, "it takes only performance cores"),
+        (demand.isolated_cpus == IsolatedCpus::Only, "its exclusive containers take only isolated CPUs"),
+        (demand.isolated_cpus == IsolatedCpus::Never, "it takes no isolated CPU"),
     ];
     lines.extend(rules.into_iter().filter(|(holds, _)| *holds).map(|(_, rule)| rule.to_owned()));
     lines

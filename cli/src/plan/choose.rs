@@ -18,7 +18,10 @@ pub(super) fn choose(sites: &[Site], spec: &Spec, now: Timestamp) -> Option<usiz
     let (mut arrival, requests) = (Arrival::new(&spec.facts), spec.facts.requests(&spec.facts.desired));
     let hugepages = spec.facts.hugepages(&spec.facts.desired);
     let of_site = |(index, site): (usize, &Site)| {
-        if !site.room.holds(requests, &hugepages) || site.refusal(&spec.pod).is_some() {
+        if !site.room.holds(requests, &hugepages)
+            || site.refusal(&spec.pod).is_some()
+            || site.devices_left.refusal(&spec.facts).is_some()
+        {
             return None;
         }
         let verdict = arrival.judge(site.published(), now);
@@ -34,6 +37,7 @@ pub(super) fn why_none(sites: &[Site], spec: &Spec, now: Timestamp) -> String {
     let (mut arrival, mut nodes_by_reason) = (Arrival::new(&spec.facts), BTreeMap::<String, Vec<&str>>::new());
     for site in sites {
         let reason = site.refusal(&spec.pod).or_else(|| site.room.clone().admit(&spec.facts, None).err());
+        let reason = reason.or_else(|| site.devices_left.refusal(&spec.facts));
         let reason = reason.or_else(|| arrival.why_refused(site.published(), now)).unwrap_or_default();
         nodes_by_reason.entry(reason).or_default().push(&site.name);
     }

@@ -4,6 +4,7 @@
 //! and the agent's own allocator. All input is read and checked before the first step runs.
 
 mod choose;
+mod devices;
 mod live;
 mod node_count;
 mod result;
@@ -19,8 +20,10 @@ use anyhow::{Context, Result, ensure};
 use numapod_config::Config;
 use numapod_fleet::unjudged_constraints;
 use numapod_manifest::{Action, Script};
+use numapod_planner::{Allocator, Devices};
 use numapod_topology::{CpuSet, Machine};
 
+use self::devices::DeviceArg;
 use self::node_count::NodeCount;
 use self::result::Plan;
 use self::simulation::Simulation;
@@ -43,7 +46,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value = "110", requires = "nodes")]
     max_pods: NonZeroU32,
     /// Plan on the cluster as it is now. A pod that exists there is resized
-    #[arg(long, conflicts_with_all = ["topology", "synthetic", "nodes", "reserved_cpus", "config"])]
+    #[arg(long, conflicts_with_all = ["topology", "synthetic", "nodes", "reserved_cpus", "config", "device"])]
     cluster: bool,
     #[command(flatten)]
     connection: ClusterArgs,
@@ -53,6 +56,9 @@ pub(crate) struct Args {
     /// CPUs that are never exclusive, such as 0-1,16 [default: the configuration's, or else one CPU]
     #[arg(long, value_name = "LIST")]
     reserved_cpus: Option<String>,
+    /// Devices of the machine by NUMA node, such as nvidia.com/gpu=0:4,1:4. Repeat it for each resource
+    #[arg(long, value_name = "RESOURCE=NODE:COUNT,…")]
+    device: Vec<DeviceArg>,
     /// The agent's configuration, for its reserved CPUs, namespaces and defaults
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -68,6 +74,14 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
     ensure!(args.cluster || !names_cluster, "--kubeconfig and --context need --cluster");
     let plan = if args.cluster { block_on(in_cluster(&args))? } else { offline(&args)? };
     args.output.print(&plan, || &plan)?;
+    if !plan.unplanned_devices.is_empty() {
+        let cause = if args.cluster {
+            "only the extended resources that some node offers are"
+        } else {
+            "give the machine extended resources with --device RESOURCE=NODE:COUNT,…"
+        };
+        output::note(format_args!("devices were not planned ({}); {cause}", plan.unplanned_devices.join(", ")));
+    }
     Ok(Verdict::finding_if(plan.has_finding()))
 }
 
@@ -75,12 +89,17 @@ fn offline(args: &Args) -> Result<Plan> {
     let machine = Arc::new(args.machine.load()?.machine);
     let config = args.config.as_deref().map(load_config).transpose()?.unwrap_or_default();
     let reserved = reserved_cpus(args, &config, &machine)?;
+    let devices = Devices { allocatable: devices::of_machine(&args.device, &machine)?, ..Devices::default() };
     let script = read_script(args, &config, "default")?;
-    let site = Site::of_machine(machine, reserved, config.rules(), args.max_pods.get());
-    Ok(match args.nodes {
+    let mut allocator = Allocator::new(machine, reserved);
+    allocator.set_devices(devices);
+    let site = Site::of_machine(allocator, config.rules(), args.max_pods.get());
+    let unplanned_devices = devices::unplanned(&script.steps, |name| site.devices_left.0.contains_key(name));
+    let plan = match args.nodes {
         Some(count) => node_count::plan(&site, count, script.steps),
         None => Simulation::on_machine(site).run(&script.steps),
-    })
+    };
+    Ok(Plan { unplanned_devices, ..plan })
 }
 
 async fn in_cluster(args: &Args) -> Result<Plan> {
@@ -89,7 +108,10 @@ async fn in_cluster(args: &Args) -> Result<Plan> {
     let mut config = Config::default();
     config.defaults.memory = numapod_podspec::MemoryPolicy::Bind;
     let script = read_script(args, &config, cluster.client.default_namespace())?;
-    Ok(live::read(&cluster, &script.steps).await?.run(&script.steps))
+    let simulation = live::read(&cluster, &script.steps).await?;
+    let is_planned = |name: &str| simulation.sites.iter().any(|site| site.devices_left.0.contains_key(name));
+    let unplanned_devices = devices::unplanned(&script.steps, is_planned);
+    Ok(Plan { unplanned_devices, ..simulation.run(&script.steps) })
 }
 
 fn reserved_cpus(args: &Args, config: &Config, machine: &Machine) -> Result<CpuSet> {

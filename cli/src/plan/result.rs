@@ -18,6 +18,9 @@ pub(super) struct Plan {
     /// The final state, in order of arrival.
     pub pods: Vec<Pod>,
     pub steps: Vec<Step>,
+    /// What pods ask for and the plan took no account of: extended resources, and `resourceClaims`.
+    #[serde(rename = "unplannedDevices", skip_serializing_if = "Vec::is_empty")]
+    pub unplanned_devices: Vec<String>,
 }
 
 #[derive(Serialize)]

@@ -78,8 +78,14 @@ impl Simulation {
 
     fn apply(&mut self, name: PodName, spec: &Spec, index: usize) {
         let (before, site, number) = (self.residents.get(&name), &mut self.sites[index], self.steps.len());
-        if let Err(reason) = site.room.admit(&spec.facts, before.map(|before| &before.facts)) {
+        let refusal = match before {
+            None => site.devices_left.refusal(&spec.facts),
+            Some(before) => site.devices_left.resize_refusal(&before.facts, &spec.facts),
+        };
+        if let Some(reason) = refusal.or_else(|| site.room.admit(&spec.facts, before.map(|it| &it.facts)).err()) {
             return self.note(&name, Some(index), Outcome::Rejected, reason, Vec::new());
+        } else if before.is_none() {
+            site.devices_left.take(&spec.facts);
         }
         site.pods_left = site.pods_left.saturating_sub(before.is_none().into());
         let key = before.map_or_else(|| name.to_string(), |before| before.facts.cgroup_uid.clone());
@@ -89,7 +95,7 @@ impl Simulation {
         if let Some(node) = site.placing_mut(self.now) {
             // After every pod that waits on a real node, whose age counts in seconds since 1970.
             let rank = Rank { priority: facts.priority, since: self.now.as_second().unsigned_abs() + number as u64 };
-            unblocked = match node.demand(&facts, &facts.desired) {
+            unblocked = match node.admit(&facts) {
                 Some(demand) => node.apply(&key, Some(demand), rank),
                 None => node.share(&key, facts.hugepages(&facts.desired)),
             };
@@ -107,6 +113,7 @@ impl Simulation {
         };
         let site = &mut self.sites[index];
         site.room.release(&facts);
+        site.devices_left.give_back(&facts);
         site.pods_left = site.pods_left.saturating_add(1);
         let unblocked = site.placing_mut(self.now).map(|node| node.apply(&facts.cgroup_uid, None, Rank::default()));
         let reason =
@@ -166,7 +173,7 @@ impl Simulation {
                 Sets::Nodes { node_count: self.sites.len(), nodes: used.into_iter().filter_map(sets_of).collect() }
             }
         };
-        Plan { sets, pods: residents.iter().map(pod).collect(), steps: self.steps }
+        Plan { sets, pods: residents.iter().map(pod).collect(), steps: self.steps, unplanned_devices: Vec::new() }
     }
 
     pub(super) fn last_outcome(&self) -> Option<Outcome> {

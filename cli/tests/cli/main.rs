@@ -7,6 +7,7 @@ mod bad_input;
 mod capacity;
 mod config_files;
 mod custom_kinds;
+mod devices;
 mod doctor;
 mod examples;
 mod explain;

@@ -168,3 +168,24 @@ fn the_configuration_gives_reserved_cpus_namespaces_and_defaults() {
     let plan = Plan::with_args(&["--synthetic", DUAL, "--config", path(&config), "--reserved-cpus", "3"], &manifest);
     assert_eq!(plan.json["reservedCpus"], "3");
 }
+
+#[test]
+fn a_pod_that_needs_two_nodes_gets_them_in_one_socket() {
+    let machine = "pack:2 group:2 [numa(memory=16GiB)] core:4 pu:1";
+    assert_eq!(Plan::of(machine, &[guaranteed("small", "2"), guaranteed("wide", "8")]).pod("wide")["cpus"], "8-15");
+}
+
+#[test]
+fn spread_core_kind_and_isolated_cpus_reach_the_planner() {
+    let plan = |key, value| Plan::of(DUAL, &[annotated(guaranteed("p", "10"), key, value)]);
+    assert_eq!(plan("spread", "even").pod("p")["cpus"], "1-5,8-12");
+    for (key, value, code, words) in [
+        ("spread", "all", 0, "spread all"),
+        ("core-kind", "fastest", 0, "core-kind fastest"),
+        ("isolated-cpus", "never", 0, "isolated-cpus never"),
+        ("isolated-cpus", "only", 1, "isolated-cpus only: it needs 10 CPUs, and this machine has 0"),
+    ] {
+        let plan = plan(key, value);
+        assert!(plan.code == code && reason(plan.pod("p")).contains(words), "{plan:?}");
+    }
+}

@@ -78,12 +78,15 @@ impl<'a> Arrival<'a> {
         } else if !node.places() {
             return Err(Refusal::NotPlacing);
         }
+        let pod = self.pod;
         let demand = self.intent(node).demand.as_ref().ok_or(Refusal::NotEligible)?;
-        node.outlook.fit(demand).ok_or(Refusal::NoRoom)
+        let with_devices = node.has_devices_for(pod).then(|| node.with_devices(pod, demand.clone()));
+        node.outlook.fit(with_devices.as_ref().unwrap_or(demand)).ok_or(Refusal::NoRoom)
     }
 
     /// The same refusal in full.
     pub fn why_refused(&mut self, node: Option<Result<&Node, &Malformed>>, now: Timestamp) -> Option<String> {
+        let pod = self.pod;
         Some(match (self.judge(node, now).err()?, node) {
             (_, None) => "it has no NodePlacement, so no agent is known to run there".into(),
             (_, Some(Err(malformed))) => malformed.to_string(),
@@ -92,7 +95,9 @@ impl<'a> Arrival<'a> {
                 "its agent is not in mode enforce, or the kubelet's static policy places".into()
             }
             (Refusal::NoRoom | Refusal::NotEligible, Some(Ok(node))) => match self.intent(node) {
-                Intent { demand: Some(demand), .. } => node.allocator().would_give(demand.clone()).reason.to_string(),
+                Intent { demand: Some(demand), .. } => {
+                    node.allocator().would_give(node.with_devices(pod, demand.clone())).reason.to_string()
+                }
                 Intent { reason, .. } => reason.clone(),
             },
         })

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use numapod_planner::{Allocator, Charge, Claim, Demand, Page, Placement, Rank, Reason, State};
+use numapod_planner::{Allocator, Charge, Claim, Demand, Devices, Page, Placement, Rank, Reason, State};
 use numapod_topology::{CpuSet, FreeMemory, NodeId, NodeSet};
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 pub struct Claims {
     /// With the CPUs of other components' partitions.
     pub reserved_cpus: CpuSet,
+    #[serde(default)]
+    pub strict_reservation: bool,
+    #[serde(default, skip_serializing_if = "Devices::is_empty")]
+    pub devices: Devices,
     /// The kernel's figures, which bound memory and hugepages must fit in.
     #[serde(default)]
     pub free_memory: BTreeMap<NodeId, FreeMemory>,
@@ -46,6 +50,8 @@ pub struct PodClaim {
     draining: CpuSet,
     #[serde(skip_serializing_if = "NodeSet::is_empty")]
     device_nodes: NodeSet,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    container_device_nodes: BTreeMap<String, NodeSet>,
     #[serde(skip_serializing_if = "NodeSet::is_empty")]
     memory_nodes: NodeSet,
     #[serde(skip_serializing_if = "NodeSet::is_empty")]
@@ -65,6 +71,8 @@ impl Claims {
     pub fn of(allocator: &Allocator) -> Self {
         Self {
             reserved_cpus: allocator.reserved().clone(),
+            strict_reservation: allocator.is_strict_reservation(),
+            devices: allocator.devices().clone(),
             free_memory: allocator.free_memory().clone(),
             pods: allocator.claims().map(|(uid, claim)| (uid.to_owned(), PodClaim::of(claim))).collect(),
             ending: Vec::new(),
@@ -81,6 +89,7 @@ impl PodClaim {
             other_mems: mems,
             draining: draining.clone(),
             device_nodes: demand.device_nodes.clone(),
+            container_device_nodes: demand.container_device_nodes.clone(),
             memory_nodes: demand.memory_nodes.clone(),
             near: demand.near.clone(),
             owed: (*state != State::Placed).then(|| Box::new(Owed { demand: demand.clone(), rank: *rank })),
@@ -122,6 +131,7 @@ impl PodClaim {
                     exclusive: placement.exclusive.iter().map(|(name, cpus)| (name.clone(), cpus.count())).collect(),
                     memory_bytes: self.memory.into_values().chain(self.unplanned_bytes).fold(0, u64::saturating_add),
                     device_nodes: self.device_nodes,
+                    container_device_nodes: self.container_device_nodes,
                     memory_nodes: self.memory_nodes,
                     near: self.near,
                     ..Demand::default()

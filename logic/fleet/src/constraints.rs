@@ -80,9 +80,7 @@ pub fn unjudged_constraints(pod: &PodSpec) -> Vec<&'static str> {
         pod.affinity.as_ref().is_some_and(|it| it.pod_affinity.is_some() || it.pod_anti_affinity.is_some());
     let mut ports = pod.containers.iter().flat_map(|container| container.ports.iter().flatten());
     let mut volumes = pod.volumes.iter().flatten();
-    let mut limits = pod.containers.iter().filter_map(|it| it.resources.as_ref()?.limits.as_ref()).flatten();
     let constraints = [
-        (limits.any(|(name, _)| name.contains('/')) || pod.resource_claims.is_some(), "devices"),
         (has_affinity, "pod affinity"),
         (pod.topology_spread_constraints.as_ref().is_some_and(|it| !it.is_empty()), "topology spread"),
         (ports.any(|port| port.host_port.is_some()), "host ports"),

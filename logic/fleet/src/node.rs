@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use numapod_planner::{Allocator, Change, Claim, Demand, Outlook, Placement, Rank, State};
+use numapod_planner::{Allocator, Change, Claim, Demand, DeviceCounts, Outlook, Placement, Rank, State};
 use numapod_podspec::{PodFacts, PodSize, Rules};
 
 use crate::status::HEARTBEAT;
@@ -94,15 +94,45 @@ impl Node {
     /// What the pod would ask at `size`, with what only its node knows of it.
     pub fn demand(&self, pod: &PodFacts, size: &PodSize) -> Option<Demand> {
         let demand = pod.intent(size, &self.rules).demand.filter(|_| !self.left_alone.contains(&pod.cgroup_uid))?;
-        let Some(Claim { demand: known, .. }) = self.allocator().claim(&pod.cgroup_uid) else { return Some(demand) };
-        let Demand { device_nodes, memory_nodes, near, .. } = known.clone();
-        Some(Demand { device_nodes, memory_nodes, near, ..demand })
+        Some(self.with_devices(pod, demand))
+    }
+
+    /// With the nodes of the pod's devices and memory, or else of the devices that it would get.
+    pub(crate) fn with_devices(&self, pod: &PodFacts, mut demand: Demand) -> Demand {
+        let Some(Claim { demand: known, .. }) = self.allocator().claim(&pod.cgroup_uid) else {
+            self.foresee_devices(pod, &mut demand);
+            return demand;
+        };
+        let Demand { device_nodes, container_device_nodes, memory_nodes, near, .. } = known.clone();
+        Demand { device_nodes, container_device_nodes, memory_nodes, near, ..demand }
+    }
+
+    pub(crate) fn has_devices_for(&self, pod: &PodFacts) -> bool {
+        pod.wants_devices && !self.allocator().devices().is_empty()
+    }
+
+    fn foresee_devices(&self, pod: &PodFacts, demand: &mut Demand) -> DeviceCounts {
+        if !self.has_devices_for(pod) {
+            return DeviceCounts::new();
+        }
+        self.allocator().foresee_devices(&pod.cgroup_uid, &pod.device_requests(), demand)
+    }
+
+    /// The demand of a pod that arrives now, whose devices are then no longer free, even if it gets no CPUs.
+    pub fn admit(&mut self, pod: &PodFacts) -> Option<Demand> {
+        let demand = self.demand(pod, &pod.desired);
+        if self.has_devices_for(pod) && !self.lists(&pod.cgroup_uid) {
+            let devices =
+                self.foresee_devices(pod, &mut pod.intent(&pod.desired, &self.rules).demand.unwrap_or_default());
+            self.outlook.change(|allocator| allocator.set_pod_devices(&pod.cgroup_uid, devices));
+        }
+        demand
     }
 
     /// An arrival or a resize, which settles at once. Gives the other pods that it let be placed.
     pub fn apply(&mut self, key: &str, demand: Option<Demand>, rank: Rank) -> Vec<String> {
         if demand.is_none() {
-            self.outlook.change(|allocator| allocator.expect_memory_of(key));
+            self.outlook.change(|allocator| expect_leaving(allocator, key));
         }
         self.drive(key, vec![Change { key: key.into(), demand, rank }])
     }
@@ -130,7 +160,7 @@ impl Node {
     pub fn release(&mut self, uids: &[String]) {
         let leave = |uid: &String| Change { key: uid.clone(), demand: None, rank: Rank::default() };
         self.outlook.change(|allocator| {
-            uids.iter().for_each(|uid| allocator.expect_memory_of(uid));
+            uids.iter().for_each(|uid| expect_leaving(allocator, uid));
             allocator.apply(uids.iter().map(leave).collect(), |_, _| false)
         });
     }
@@ -143,7 +173,7 @@ impl Node {
         if !leaving.is_empty() {
             self.release(victims);
         }
-        let Some(demand) = self.demand(pod, &pod.desired) else { return };
+        let Some(demand) = self.admit(pod) else { return };
         self.outlook.change(|allocator| {
             allocator.request(&pod.cgroup_uid, demand, pod.rank());
             for (uid, cpus) in leaving {
@@ -173,4 +203,9 @@ impl Node {
         alone.set_free_memory(Default::default());
         lack(alone).map_or(Resize::Short(reason), Resize::Never)
     }
+}
+
+fn expect_leaving(allocator: &mut Allocator, key: &str) {
+    allocator.expect_memory_of(key);
+    allocator.set_pod_devices(key, DeviceCounts::new());
 }

@@ -38,7 +38,9 @@ impl Reader {
     /// Only the pods for which `is_wanted` holds can be resized on the node, or shown. The others just take their room.
     pub fn node(&mut self, status: Status, is_wanted: impl Fn(&str) -> bool) -> Result<Node, Malformed> {
         let Status { heartbeat, stopped, places, machine, rules, claims, .. } = status;
-        let mut allocator = self.allocator(machine, claims.reserved_cpus)?;
+        let mut allocator =
+            self.allocator(machine, claims.reserved_cpus)?.with_strict_reservation(claims.strict_reservation);
+        allocator.set_devices(claims.devices);
         allocator.set_free_memory(claims.free_memory);
         let mut left_alone = Vec::new();
         for (uid, claim) in claims.pods {

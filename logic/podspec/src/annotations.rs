@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use numapod_planner::{CoreKind, IsolatedCpus, Spread};
+
 use crate::ContainerFacts;
 use crate::rules::{Alignment, MemoryPolicy, PlacementPolicy, Preferences};
 use crate::text::quoted;
@@ -12,10 +14,25 @@ pub(crate) const PLACEMENT: &str = "numapod.io/placement";
 const ALIGNMENT: &str = "numapod.io/alignment";
 const WHOLE_CORES: &str = "numapod.io/whole-cores";
 pub(crate) const MEMORY: &str = "numapod.io/memory";
+const SPREAD: &str = "numapod.io/spread";
+const CORE_KIND: &str = "numapod.io/core-kind";
+const ISOLATED_CPUS: &str = "numapod.io/isolated-cpus";
 const LOAD_BALANCING: &str = "numapod.io/load-balancing";
 const EXPOSE: &str = "numapod.io/expose";
 const SCALE_DOWN_GRACE: &str = "numapod.io/scale-down-grace-seconds";
-const KEYS: &[&str] = &[PRIMARY, PLACEMENT, ALIGNMENT, WHOLE_CORES, MEMORY, LOAD_BALANCING, EXPOSE, SCALE_DOWN_GRACE];
+const KEYS: &[&str] = &[
+    PRIMARY,
+    PLACEMENT,
+    ALIGNMENT,
+    WHOLE_CORES,
+    MEMORY,
+    SPREAD,
+    CORE_KIND,
+    ISOLATED_CPUS,
+    LOAD_BALANCING,
+    EXPOSE,
+    SCALE_DOWN_GRACE,
+];
 
 const PLACEMENTS: [(&str, PlacementPolicy); 3] =
     [("preferred", PlacementPolicy::Preferred), ("required", PlacementPolicy::Required), ("off", PlacementPolicy::Off)];
@@ -23,6 +40,10 @@ const ALIGNMENTS: [(&str, Alignment); 2] =
     [("best-effort", Alignment::BestEffort), ("single-node", Alignment::SingleNode)];
 const BOOLEANS: [(&str, bool); 2] = [("false", false), ("true", true)];
 const MEMORY_POLICIES: [(&str, MemoryPolicy); 2] = [("local", MemoryPolicy::Local), ("bind", MemoryPolicy::Bind)];
+const SPREADS: [(&str, Spread); 3] = [("off", Spread::Off), ("even", Spread::Even), ("all", Spread::All)];
+const CORE_KINDS: [(&str, CoreKind); 2] = [("any", CoreKind::Any), ("fastest", CoreKind::Fastest)];
+const ISOLATIONS: [(&str, IsolatedCpus); 3] =
+    [("auto", IsolatedCpus::Auto), ("only", IsolatedCpus::Only), ("never", IsolatedCpus::Never)];
 const SWITCHES: [(&str, bool); 2] = [("on", true), ("off", false)];
 /// As in KEP-6122. The scheduler counts the CPUs as free meanwhile, so another pod may be waiting for them.
 const MAX_GRACE_SECONDS: u8 = 10;
@@ -50,6 +71,9 @@ pub struct Annotations {
     alignment: Option<Alignment>,
     whole_cores: Option<bool>,
     memory: Option<MemoryPolicy>,
+    spread: Option<Spread>,
+    core_kind: Option<CoreKind>,
+    isolated_cpus: Option<IsolatedCpus>,
     pub(crate) load_balancing: Option<bool>,
     pub(crate) scale_down_grace_seconds: u8,
     pub(crate) is_exposed: bool,
@@ -94,6 +118,9 @@ impl Annotations {
                 ALIGNMENT => read.alignment = read.choose(key, value, &ALIGNMENTS),
                 WHOLE_CORES => read.whole_cores = read.choose(key, value, &BOOLEANS),
                 MEMORY => read.memory = read.choose(key, value, &MEMORY_POLICIES),
+                SPREAD => read.spread = read.choose(key, value, &SPREADS),
+                CORE_KIND => read.core_kind = read.choose(key, value, &CORE_KINDS),
+                ISOLATED_CPUS => read.isolated_cpus = read.choose(key, value, &ISOLATIONS),
                 LOAD_BALANCING => read.load_balancing = read.choose(key, value, &SWITCHES),
                 EXPOSE => read.is_exposed |= read.choose(key, value, &BOOLEANS) == Some(true),
                 SCALE_DOWN_GRACE => read.read_grace(value),
@@ -106,13 +133,26 @@ impl Annotations {
         read
     }
 
-    pub(crate) fn over(&self, defaults: Preferences) -> Preferences {
+    pub(crate) fn over(&self, mut defaults: Preferences) -> Preferences {
+        // The two rule each other out, so an annotation for one sets aside a default for the other.
+        if self.spreads() {
+            defaults.alignment = Alignment::BestEffort;
+        } else if self.alignment == Some(Alignment::SingleNode) {
+            defaults.spread = Spread::Off;
+        }
         Preferences {
             placement: self.placement.unwrap_or(defaults.placement),
             alignment: self.alignment.unwrap_or(defaults.alignment),
             whole_cores: self.whole_cores.unwrap_or(defaults.whole_cores),
             memory: self.memory.unwrap_or(defaults.memory),
+            spread: self.spread.unwrap_or(defaults.spread),
+            core_kind: self.core_kind.unwrap_or(defaults.core_kind),
+            isolated_cpus: self.isolated_cpus.unwrap_or(defaults.isolated_cpus),
         }
+    }
+
+    fn spreads(&self) -> bool {
+        self.spread.is_some_and(|spread| spread != Spread::Off)
     }
 
     /// Whether the pod's author evidently expects it to be placed.
@@ -122,6 +162,9 @@ impl Annotations {
             || self.alignment == Some(Alignment::SingleNode)
             || self.whole_cores == Some(true)
             || self.memory == Some(MemoryPolicy::Bind)
+            || self.spreads()
+            || self.core_kind == Some(CoreKind::Fastest)
+            || self.isolated_cpus == Some(IsolatedCpus::Only)
             || self.load_balancing == Some(false)
     }
 

@@ -34,6 +34,8 @@ pub struct ContainerFacts {
     pub restarts_on_memory_resize: bool,
     /// It has an extended resource, a resource claim, or a `*_VISIBLE_DEVICES` variable.
     pub has_device_sign: bool,
+    /// How many it asks for of each extended resource, such as `nvidia.com/gpu`.
+    pub extended_resources: Box<[(String, u32)]>,
     /// When its present or previous run ended in an OOM kill.
     pub oom_killed_at: Option<Timestamp>,
 }

@@ -163,6 +163,9 @@ impl PodFacts {
             hugepages: self.hugepages(size),
             single_node: preferences.alignment == Alignment::SingleNode,
             whole_cores: preferences.whole_cores,
+            spread: preferences.spread,
+            core_kind: preferences.core_kind,
+            isolated_cpus: preferences.isolated_cpus,
             bind_memory: preferences.memory == MemoryPolicy::Bind,
             ..Demand::default()
         }

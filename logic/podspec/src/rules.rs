@@ -1,5 +1,6 @@
 //! The node's configuration, as far as it decides what a pod asks of the planner.
 
+use numapod_planner::{CoreKind, IsolatedCpus, Spread};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +63,20 @@ pub struct Preferences {
     pub alignment: Alignment,
     pub whole_cores: bool,
     pub memory: MemoryPolicy,
+    pub spread: Spread,
+    pub core_kind: CoreKind,
+    pub isolated_cpus: IsolatedCpus,
+}
+
+impl Preferences {
+    /// For a configuration's `defaults`, which must not keep every pod waiting.
+    pub fn deserialize_defaults<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let defaults = Self::deserialize(deserializer)?;
+        if defaults.alignment == Alignment::SingleNode && defaults.spread != Spread::Off {
+            return Err(de::Error::custom("spread cannot go with alignment single-node; change one of them"));
+        }
+        Ok(defaults)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -34,6 +34,22 @@ fn a_bound_pod_that_its_node_does_not_list_yet_comes_first() {
     assert_eq!(cluster.json(&["plan", "--cluster", "-"], &[pod("db", 5)])["pods"][0]["cpus"], "8-12");
 }
 
+#[test]
+fn a_pod_goes_to_a_node_that_has_its_devices_left_and_beside_them() {
+    let cluster = Cluster::of(&[("a", &[]), ("b", &[])]);
+    cluster.api.edit("nodes", "", "b", |node| node["status"]["allocatable"]["example.com/gpu"] = "1".into());
+    let devices = json!({"allocatable": {"example.com/gpu": {"1": 1}}});
+    cluster.api.edit("nodeplacements", "", "b", |it| it["status"]["claims"]["devices"] = devices.clone());
+    let pods = ["first", "second"].map(|name| {
+        let mut pod = pod(name, 2);
+        pod["spec"]["containers"][0]["resources"]["limits"]["example.com/gpu"] = "1".into();
+        pod
+    });
+    let plan = cluster.json(&["plan", "--cluster", "-"], &pods);
+    assert_eq!((nodes_of(&plan), column(&plan["pods"], "cpus")), (vec!["b"], vec!["8-9"]));
+    assert!(reason(&plan["steps"][1]).contains("2 nodes: it asks for 1 of example.com/gpu"), "{plan}");
+}
+
 fn offline(nodes: &str, objects: &[Value]) -> Plan {
     Plan::with_args(&["--synthetic", DUAL, "--nodes", nodes], documents(objects))
 }

@@ -4,20 +4,28 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use numapod_fleet::Reader;
-use numapod_planner::{Allocator, Change, Claim, Rank, State};
+use numapod_planner::{Allocator, Change, Claim, Demand, Rank, State};
+use numapod_topology::Machine;
 use serde_json::{Value, json};
 
 use crate::random::{self, one_in, seeds};
 use crate::support::{agent, published, read};
 
+fn any_demand(rng: &mut Rng, machine: &Machine) -> Demand {
+    let demand = random::demand(rng, machine);
+    if one_in(rng, 3) { random::with_choices(rng, machine, demand) } else { demand }
+}
+
 fn busy_agent(rng: &mut Rng) -> Allocator {
     let machine = Arc::new(random::machine(rng, 4, 8));
-    let mut agent = Allocator::new(machine.clone(), random::some_of(rng, machine.online(), 8));
+    let mut agent = Allocator::new(machine.clone(), random::some_of(rng, machine.online(), 8))
+        .with_strict_reservation(one_in(rng, 3));
+    agent.set_devices(random::devices(rng, &machine));
     for since in 0..rng.u64(..20) {
         let key = rng.u32(..8).to_string();
         let demand = match agent.claim(&key) {
             Some(claim) => random::resized(rng, &machine, claim.demand.clone()),
-            None => random::demand(rng, &machine),
+            None => any_demand(rng, &machine),
         };
         let (demand, has_left) = (Some(demand).filter(|_| !one_in(rng, 5)), rng.bool());
         agent.apply(vec![Change { key, demand, rank: Rank { priority: rng.i32(..2), since } }], |_, _| has_left);
@@ -37,7 +45,7 @@ fn an_arrival_and_a_resize_get_the_agents_own_answer() {
         let agent = busy_agent(rng);
         let [slim, whole] = [false, true].map(|is_whole| read(&published(&agent), &mut reader, is_whole).unwrap());
 
-        let arrival = random::demand(rng, agent.machine());
+        let arrival = any_demand(rng, agent.machine());
         let given = agent.would_give(arrival.clone());
         assert_eq!(outcome(&slim.allocator().would_give(arrival.clone())), outcome(&given), "seed {seed}");
         assert_eq!(slim.outlook.fit(&arrival).is_some(), given.state == State::Placed, "seed {seed}");

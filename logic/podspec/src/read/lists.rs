@@ -6,6 +6,7 @@ use std::fmt::Display;
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 
+use crate::extended::is_extended_resource;
 use crate::text::quoted;
 use crate::{Error, Size, quantity};
 
@@ -13,6 +14,8 @@ type List = BTreeMap<String, Quantity>;
 
 /// No architecture has half as many.
 const MAX_PAGE_SIZES: usize = 32;
+/// Far more than any node offers.
+const MAX_EXTENDED_RESOURCES: usize = 64;
 
 /// A size that has the list's amounts as its requests.
 pub(super) fn requests(list: Option<&List>, field: &dyn Display) -> Result<Size, Error> {
@@ -52,9 +55,13 @@ pub(super) fn size(resources: Option<&ResourceRequirements>, field: &dyn Display
     Ok(size)
 }
 
-/// Extended resources are those with a domain other than Kubernetes' own.
-pub(super) fn has_extended_resource(resources: &ResourceRequirements) -> bool {
-    [&resources.requests, &resources.limits].into_iter().flatten().flatten().any(|(name, Quantity(amount))| {
-        name.contains('/') && !name.contains("kubernetes.io/") && quantity::parse_bytes(amount) != Ok(0)
-    })
+/// Those of which it asks for any. An amount that cannot be read counts as one, as it is still a sign of a device.
+pub(super) fn extended_resources(resources: &ResourceRequirements) -> Box<[(String, u32)]> {
+    let listed = [&resources.requests, &resources.limits].into_iter().flatten().flatten();
+    let counts = listed.filter(|(name, _)| is_extended_resource(name)).filter_map(|(name, Quantity(amount))| {
+        let count = quantity::parse_bytes(amount).map_or(1, |count| u32::try_from(count).unwrap_or(u32::MAX));
+        (count > 0).then_some((name, count))
+    });
+    let counts = BTreeMap::from_iter(counts).into_iter().take(MAX_EXTENDED_RESOURCES);
+    counts.map(|(name, count)| (name.clone(), count)).collect()
 }

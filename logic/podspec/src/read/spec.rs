@@ -51,7 +51,8 @@ pub(super) fn list_of(kind: ContainerKind) -> &'static str {
 fn add(facts: &mut PodFacts, container: &Container, kind: ContainerKind, index: usize) -> Result<(), Error> {
     let resources = container.resources.as_ref();
     facts.desired.containers.push(lists::size(resources, &format_args!("{}[{index}].resources", list_of(kind)))?);
-    let has_extended_resource = resources.is_some_and(lists::has_extended_resource);
+    let extended_resources = resources.map(lists::extended_resources).unwrap_or_default();
+    let has_extended_resource = !extended_resources.is_empty();
     let has_claim = resources.and_then(|resources| resources.claims.as_ref()).is_some_and(|claims| !claims.is_empty());
     facts.wants_devices |= has_extended_resource;
     let restarts_on = |resource: Resource| {
@@ -64,6 +65,7 @@ fn add(facts: &mut PodFacts, container: &Container, kind: ContainerKind, index: 
         restarts_on_cpu_resize: restarts_on(Resource::Cpu),
         restarts_on_memory_resize: restarts_on(Resource::Memory),
         has_device_sign: has_extended_resource || has_claim || has_device_variable(container.env.as_deref()),
+        extended_resources,
         ..ContainerFacts::default()
     });
     Ok(())
