@@ -58,7 +58,7 @@ spec:
         sidecar.istio.io/inject: "false"
       annotations:
         # The agent reads its configuration once, so a change must replace the pod.
-        checksum/config: d15f50d54efab9e9f3a99f634aee4377ca62a35672a05e42b646e160537b313e
+        checksum/config: 262a66857aca125bb5dd497fd21c94e87d6e2811b4f92ad6288290f38e4f95b1
         linkerd.io/inject: disabled
     spec:
       serviceAccountName: numapod
@@ -180,8 +180,11 @@ data:
   config.yaml: |
     defaults:
       alignment: best-effort
+      coreKind: any
+      isolatedCpus: auto
       memory: local
       placement: preferred
+      spread: "off"
       wholeCores: false
     isolation: cpuset
     metricsAddress: '[::]:9847'
@@ -203,6 +206,7 @@ data:
     repair: placed
     reservedCpus: ""
     steer: []
+    strictReservation: false
     vmRuntimeClasses: []
 ---
 apiVersion: networking.k8s.io/v1

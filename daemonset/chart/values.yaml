@@ -5,6 +5,7 @@ mode: ""
 
 # These become the agent's configuration file as they stand.
 reservedCpus: ""
+strictReservation: false
 namespaces:
   include: []
   exclude: []
@@ -15,6 +16,9 @@ defaults:
   alignment: best-effort
   wholeCores: false
   memory: local
+  spread: "off"
+  coreKind: any
+  isolatedCpus: auto
 quota: lift
 repair: placed
 reclaim: true

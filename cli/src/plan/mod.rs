@@ -91,7 +91,7 @@ fn offline(args: &Args) -> Result<Plan> {
     let reserved = reserved_cpus(args, &config, &machine)?;
     let devices = Devices { allocatable: devices::of_machine(&args.device, &machine)?, ..Devices::default() };
     let script = read_script(args, &config, "default")?;
-    let mut allocator = Allocator::new(machine, reserved);
+    let mut allocator = Allocator::new(machine, reserved).with_strict_reservation(config.strict_reservation);
     allocator.set_devices(devices);
     let site = Site::of_machine(allocator, config.rules(), args.max_pods.get());
     let unplanned_devices = devices::unplanned(&script.steps, |name| site.devices_left.0.contains_key(name));
@@ -125,6 +125,10 @@ fn reserved_cpus(args: &Args, config: &Config, machine: &Machine) -> Result<CpuS
     ensure!(
         !cpus.is_subset(machine.isolated()),
         "{source}: reserve at least one CPU that is not isolated, so that the node pool is never empty"
+    );
+    ensure!(
+        !config.strict_reservation || !(online - machine.isolated()).is_subset(&cpus),
+        "{source}: under strictReservation, leave the node pool at least one CPU that is neither reserved nor isolated"
     );
     Ok(cpus)
 }

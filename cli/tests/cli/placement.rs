@@ -189,3 +189,30 @@ fn spread_core_kind_and_isolated_cpus_reach_the_planner() {
         assert!(plan.code == code && reason(plan.pod("p")).contains(words), "{plan:?}");
     }
 }
+
+#[test]
+fn spread_and_single_node_are_an_error_together_unless_one_is_only_a_default() {
+    let both = Plan::of(DUAL, &[annotated(single_node("p", "2"), "spread", "even")]);
+    assert!(both.code == 1 && reason(both.pod("p")).starts_with("spread cannot go with single-node"), "{both:?}");
+
+    let with = |config: &str, pod| {
+        let plan = Plan::with_args(&["--synthetic", DUAL, "--config", path(&file(config))], documents(&[pod]));
+        cpus(plan.pod("p")).to_string()
+    };
+    assert_eq!(with("defaults: {spread: all}", guaranteed("p", "2")), "1,8");
+    assert_eq!(with("defaults: {spread: all}", single_node("p", "2")), "1-2");
+    assert_eq!(with("defaults: {alignment: single-node}", annotated(guaranteed("p", "2"), "spread", "all")), "1,8");
+
+    let config = file("defaults: {spread: even, alignment: single-node}");
+    let run =
+        numapod(&["plan", "--synthetic", DUAL, "--config", path(&config), "-"], documents(&[guaranteed("p", "2")]));
+    assert!(run.code == 2 && run.stderr.contains("spread cannot go with alignment single-node"), "{run:?}");
+}
+
+#[test]
+fn strict_reservation_takes_the_reserved_cpus_out_of_the_node_pool() {
+    let config = file("{reservedCpus: 0-1, strictReservation: true}");
+    let pods = documents(&[guaranteed("a", "5"), guaranteed("b", "1")]);
+    let plan = Plan::with_args(&["--synthetic", SINGLE, "--config", path(&config)], pods);
+    assert_eq!((plan.outcomes(), &plan.json["sharedCpus"]), (vec!["placed", "waiting"], &json!("2")));
+}

@@ -41,10 +41,11 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 
 {{/* The agent's configuration file. The paths are the mounts in daemonset.yaml. */}}
 {{- define "numapod.config" -}}
-{{- $config := pick .Values "mode" "namespaces" "vmRuntimeClasses" "defaults" "quota" "repair" "reclaim" "isolation" "steer" "metricsAddress" | deepCopy -}}
+{{- $config := pick .Values "mode" "strictReservation" "namespaces" "vmRuntimeClasses" "defaults" "quota" "repair" "reclaim" "isolation" "steer" "metricsAddress" | deepCopy -}}
 {{- /* Helm reads a lone CPU as a number, and an unquoted `off` as false. */ -}}
 {{- $_ := set $config "reservedCpus" (toString .Values.reservedCpus) -}}
 {{- $_ = set $config.defaults "placement" ($config.defaults.placement | default "off") -}}
+{{- $_ = set $config.defaults "spread" ($config.defaults.spread | default "off") -}}
 {{- $_ = set $config "nodePlacement" (dict "enabled" (not (empty (include "numapod.publishes" .)))) -}}
 {{- $_ = set $config "paths" (dict
   "cgroupMount" "/host/cgroup"

@@ -90,6 +90,7 @@ impl Fixture {
             settings: Settings {
                 mode,
                 reserved_cpus: None,
+                strict_reservation: false,
                 rules: Rules::default(),
                 quota,
                 reclaim: true,

@@ -62,6 +62,8 @@ pub struct Settings {
     pub mode: Mode,
     /// `None` follows what the kubelet keeps back from pods.
     pub reserved_cpus: Option<CpuSet>,
+    /// Whether every pod is kept off the reserved CPUs.
+    pub strict_reservation: bool,
     pub rules: Rules,
     pub quota: Quota,
     pub reclaim: bool,

@@ -20,6 +20,7 @@ fn empty_node(machine: Machine) -> Node {
     let settings = Settings {
         mode: Mode::Enforce,
         reserved_cpus: None,
+        strict_reservation: false,
         rules: Rules::default(),
         quota: Quota::Lift,
         reclaim: true,

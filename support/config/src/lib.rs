@@ -23,8 +23,10 @@ pub struct Config {
     pub mode: Option<Mode>,
     /// Absent or empty: as many as the kubelet keeps back, from the lowest core.
     pub reserved_cpus: Option<CpuSet>,
+    pub strict_reservation: bool,
     pub namespaces: Namespaces,
     pub vm_runtime_classes: Vec<String>,
+    #[serde(deserialize_with = "Preferences::deserialize_defaults")]
     pub defaults: Preferences,
     pub quota: Quota,
     pub repair: Repair,
@@ -67,6 +69,7 @@ impl Default for Config {
         Self {
             mode: None,
             reserved_cpus: None,
+            strict_reservation: false,
             namespaces: rules.namespaces,
             vm_runtime_classes: rules.vm_runtime_classes,
             defaults: rules.defaults,
@@ -122,6 +125,7 @@ impl Config {
         Some(Settings {
             mode: self.mode?,
             reserved_cpus: self.reserved(),
+            strict_reservation: self.strict_reservation,
             rules: self.rules(),
             quota: self.quota,
             reclaim: self.reclaim,

@@ -26,7 +26,7 @@ pub(crate) fn allocate(last: Option<Claims>, tree: &Tree, settings: &Settings, c
     let basis = (settings.mode, observed.kubelet.revision);
     let is_same_machine = |claims: &Claims| Arc::ptr_eq(claims.allocator.machine(), machine);
     let last = last.filter(|last| last.basis == basis && (placer != Placer::Kubelet || is_same_machine(last)));
-    let mut claims = last.unwrap_or_else(|| start(tree, placer, basis, &reserved));
+    let mut claims = last.unwrap_or_else(|| start(tree, placer, basis, &reserved, settings.strict_reservation));
     release_ended(&mut claims, observed);
     if placer == Placer::Kubelet {
         return claims;
@@ -73,12 +73,13 @@ fn foreign_partitions(tree: &Tree) -> CpuSet {
     listing.fold(CpuSet::new(), |all, cgroup| &all | &cgroup.foreign_exclusive_cpus())
 }
 
-fn start(tree: &Tree, placer: Placer, basis: (Mode, u64), reserved: &CpuSet) -> Claims {
+fn start(tree: &Tree, placer: Placer, basis: (Mode, u64), reserved: &CpuSet, is_strict: bool) -> Claims {
     let observed = tree.observed;
     let unusable = if placer == Placer::Kubelet { reserved.clone() } else { reserved | &foreign_partitions(tree) };
+    let is_strict = is_strict && placer != Placer::Kubelet && basis.0 != Mode::Release;
     let mut claims = Claims {
         placer,
-        allocator: Allocator::new(observed.machine.clone(), unusable),
+        allocator: Allocator::new(observed.machine.clone(), unusable).with_strict_reservation(is_strict),
         reserved: reserved.clone(),
         adopted: BTreeSet::new(),
         orphans: BTreeSet::new(),

@@ -1,7 +1,7 @@
 //! Divides the machine, and gives each pod's cgroups their values by who placed it.
 
 use numapod_cgroupv2::{CgroupId, CpuMax, Partition, PartitionType, QosClass};
-use numapod_planner::{Claim, node_pool};
+use numapod_planner::Claim;
 use numapod_topology::CpuSet;
 
 use super::kubelet::{follow_cpu_manager, follow_memory_manager};
@@ -76,7 +76,7 @@ fn divide(tree: &Tree, claims: &Claims, settings: &Settings) -> Desired {
     let held = held_by(tree.observed, claims, |pod| pod.cgroup.is_some());
     let is_divided = claims.placer == Placer::Numapod || !held.is_empty();
     Desired {
-        node_pool: if is_divided { node_pool(&tree.observed.machine, &held) } else { tree.online().clone() },
+        node_pool: if is_divided { claims.allocator.node_pool_beside(&held) } else { tree.online().clone() },
         held,
         pods,
         cgroups: tree.entries.iter().map(|entry| Values::undoing(entry.cgroup).map(Box::new)).collect(),

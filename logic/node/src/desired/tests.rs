@@ -88,3 +88,16 @@ fn load_balancing_goes_off_for_a_whole_pod_unless_its_pool_needs_it() {
         assert_eq!(types, expected);
     }
 }
+
+#[test]
+fn under_strict_reservation_no_pod_is_on_a_reserved_cpu_until_release() {
+    let mut node = Fixture::with([single("db", "6"), single("late", "1"), single("web", "500m")]);
+    node.settings.strict_reservation = true;
+    node.settle();
+    let ids = [pod("db"), pod("late"), pod("web"), BEST_EFFORT, BURSTABLE];
+    assert_eq!(ids.each_ref().map(|id| node.files[id].cpus.to_string()), ["2-7", "1", "1", "1", "1"]);
+    assert!(node.claims.as_ref().unwrap().of("late").unwrap().placement.is_none());
+    node.settings.mode = Mode::Release;
+    node.settle();
+    assert!(ids.iter().all(|id| node.files[id].cpus.is_empty()));
+}

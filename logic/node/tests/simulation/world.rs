@@ -76,6 +76,7 @@ impl World {
             settings: Settings {
                 mode,
                 reserved_cpus: None,
+                strict_reservation: false,
                 rules,
                 quota,
                 reclaim: true,
