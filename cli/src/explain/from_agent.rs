@@ -69,10 +69,10 @@ impl Explanation {
         .ok()?;
         // One that was force-deleted has a claim and no name.
         let name_of = |uid: String| {
-            let found = pods().find(|(_, other)| other.uid == uid);
+            let found = pods().find(|(other, _)| other.uid == uid);
             found.map_or(format!("the pod with UID {uid}"), |(pod, _)| format!("{}/{}", pod.namespace, pod.name))
         };
-        let moves = || node.fewest_to_move(&own.uid).unwrap_or_default().into_iter().map(name_of).collect();
+        let moves = || node.fewest_to_move(&pod.uid).unwrap_or_default().into_iter().map(name_of).collect();
         explanation.moves = explanation.typed.is_owed_cpus().then(moves);
         explanation.pod.node = Some(report.status.node.clone());
         Some(explanation)

@@ -37,6 +37,11 @@ fn encodings_line_endings_comments_and_json_make_no_difference() {
 #[test]
 fn an_empty_map_gives_the_defaults() {
     assert_eq!(plan_with("{}").outcomes(), ["placed", "placed"]);
+    for blank in
+        ["defaults:\n  # placement: off\nnamespaces:\nsteer:\npaths:\n", "namespaces:\n  exclude:\n  # - other\n"]
+    {
+        assert_eq!(plan_with(blank), plan_with("{}"), "{blank}");
+    }
 }
 
 #[test]

@@ -57,6 +57,7 @@ fn what_asks_for_resources_and_cannot_be_planned_is_named() {
         (json!({"workers": [{"replicas": 2, "template": template()}]}), NO_TEMPLATE),
         (json!({"executor": {"cores": 4}}), NO_TEMPLATE),
         (json!({"model": {"resources": {"limits": {"nvidia.com/gpu": 1}}}}), NO_TEMPLATE),
+        (json!({"resources": {"limits": {"google.com/tpu": 4}}}), NO_TEMPLATE),
         (json!({"replicas": 3, "workloadRef": {"kind": "Deployment", "name": "x"}}), NO_TEMPLATE),
         (json!({"replicas": "50%", "template": template()}), "spec.replicas: invalid type"),
         (json!({"template": {"spec": {"containers": [{"image": "app"}]}}}), "spec.template.spec.containers[0].name: "),
@@ -103,4 +104,11 @@ fn the_items_of_a_custom_list_are_of_its_group() {
     let item = json!({"metadata": {"name": "x"}, "spec": {"tasks": [{"template": template()}]}});
     let (_, notes) = plan(&[json!({"apiVersion": "example.com/v1", "kind": "JobList", "items": [item]})]);
     assert!(notes.contains("Job \"x\" is not planned"), "{notes}");
+}
+
+#[test]
+fn what_a_workload_asks_for_beside_its_template_is_not_passed_over_in_silence() {
+    let spec = json!({"replicas": 1, "template": template(), "proxy": {"resources": {"limits": {"cpu": 4}}}});
+    let (pods, notes) = plan(&[custom("Thing", spec)]);
+    assert!(pods.len() == 1 && notes.contains("only the pods of spec.template are planned"), "{notes}");
 }

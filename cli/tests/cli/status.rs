@@ -65,7 +65,7 @@ fn the_json_has_the_shape_of_a_plan() {
                 {"name": "app", "role": "exclusive", "cpus": "2-4"},
                 {"name": "proxy", "role": "pod-pool", "cpus": "5"},
             ],
-            "applied": true, "lostCpus": false, "boundMems": "", "pendingResize": null,
+            "applied": true, "lostCpus": false, "boundMems": "", "pendingResize": null, "uid": "",
         })
     );
 }

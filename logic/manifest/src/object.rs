@@ -145,7 +145,7 @@ impl<'a> Object<'a> {
         }
         let Replicas { pod, count, is_default, pod_place } = workload::read(&kind, json, &place)?;
         let assumption = match is_custom {
-            true if unplanned::pod_templates(json) > 1 => Some("only the pods of spec.template are planned"),
+            true if unplanned::asks_for_more(json) => Some("only the pods of spec.template are planned"),
             true if is_default => Some("it has no spec.replicas, so one pod is planned"),
             _ => None,
         };

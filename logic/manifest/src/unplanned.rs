@@ -7,8 +7,8 @@ use crate::json::Json;
 // Compact JSON spells these in one way only, and in a string their quotes would be escaped.
 const POD_TEMPLATE: &str = r#""containers":[{"#;
 /// How operators name a size, or a template that is elsewhere.
-const REQUESTS: [&str; 6] =
-    [r#""cpu":"#, r#""cores":"#, r#""memory":"#, r#""hugepages-"#, r#"/gpu":"#, r#""workloadRef":"#];
+const REQUESTS: [&str; 7] =
+    [r#""cpu":"#, r#""cores":"#, r#""memory":"#, r#""hugepages-"#, r#"/gpu":"#, r#""limits":{""#, r#""workloadRef":"#];
 
 pub(crate) struct Unplanned {
     pub kind: String,
@@ -32,7 +32,16 @@ pub(crate) fn warning(file: &str, kind: &str, name: &str, cause: impl fmt::Displ
     )
 }
 
-pub(crate) fn pod_templates(object: Json<'_>) -> usize {
+/// Whether its spec asks for anything beside the pods of `spec.template`.
+pub(crate) fn asks_for_more(object: Json<'_>) -> bool {
+    let requests = |path| {
+        let text = object.get(path).map_or("", |part| part.0);
+        REQUESTS.iter().map(|key| text.matches(key).count()).sum::<usize>()
+    };
+    pod_templates(object) > 1 || requests("spec") > requests("spec.template")
+}
+
+fn pod_templates(object: Json<'_>) -> usize {
     object.0.matches(POD_TEMPLATE).count()
 }
 

@@ -38,7 +38,7 @@ pub use layout::{Layout, Role, layout};
 pub use pending::{PendingReason, PendingResize, ResizeConditions};
 pub use resize::ResizeState;
 pub use resource_claim::ResourceClaim;
-pub use rules::{Alignment, MemoryPolicy, Namespaces, PlacementPolicy, Preferences, Rules};
+pub use rules::{Alignment, MemoryPolicy, Namespaces, PlacementPolicy, Preferences, Rules, blank_as_default};
 pub use size::{PodSize, Resource, Resources, Size};
 pub use totals::{Limits, PodLimits};
 pub use view::{ContainerView, PodState, PodView};

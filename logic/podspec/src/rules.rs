@@ -31,12 +31,19 @@ impl Rules {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Namespaces {
-    /// Empty means all.
+    /// Empty means all, which is too much to read into a key that was left blank.
     pub include: Vec<String>,
     /// Wins over `include`.
+    #[serde(deserialize_with = "blank_as_default")]
     pub exclude: Vec<String>,
     /// Where a pod may ask for bound memory, which can get a neighbour OOM-killed. Empty means nowhere.
+    #[serde(deserialize_with = "blank_as_default")]
     pub bind_memory: Vec<String>,
+}
+
+/// For a key whose entries have all been commented out.
+pub fn blank_as_default<'de, T: Deserialize<'de> + Default, D: Deserializer<'de>>(from: D) -> Result<T, D::Error> {
+    Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 impl Namespaces {
@@ -71,7 +78,7 @@ pub struct Preferences {
 impl Preferences {
     /// For a configuration's `defaults`, which must not keep every pod waiting.
     pub fn deserialize_defaults<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let defaults = Self::deserialize(deserializer)?;
+        let defaults = blank_as_default::<Self, _>(deserializer)?;
         if defaults.alignment == Alignment::SingleNode && defaults.spread != Spread::Off {
             return Err(de::Error::custom("spread cannot go with alignment single-node; change one of them"));
         }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use numapod_node::{Isolation, Mode, Quota, Repair, Settings};
 use numapod_noise::steering::Steer;
-use numapod_podspec::{Namespaces, Preferences, Rules};
+use numapod_podspec::{Namespaces, Preferences, Rules, blank_as_default};
 use numapod_topology::CpuSet;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,9 @@ pub struct Config {
     /// Absent or empty: as many as the kubelet keeps back, from the lowest core.
     pub reserved_cpus: Option<CpuSet>,
     pub strict_reservation: bool,
+    #[serde(deserialize_with = "blank_as_default")]
     pub namespaces: Namespaces,
+    #[serde(deserialize_with = "blank_as_default")]
     pub vm_runtime_classes: Vec<String>,
     #[serde(deserialize_with = "Preferences::deserialize_defaults")]
     pub defaults: Preferences,
@@ -33,10 +35,12 @@ pub struct Config {
     pub reclaim: bool,
     pub isolation: Isolation,
     /// What is kept off exclusive CPUs, besides other pods.
+    #[serde(deserialize_with = "blank_as_default")]
     pub steer: BTreeSet<Steer>,
     /// The default, `[::]`, stands for every address of either family, also on a node without IPv6.
     pub metrics_address: SocketAddr,
     pub node_placement: NodePlacement,
+    #[serde(deserialize_with = "blank_as_default")]
     pub paths: Paths,
 }
 

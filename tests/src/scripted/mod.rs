@@ -118,9 +118,11 @@ impl Node {
     pub fn until<T>(&mut self, what: &str, mut check: impl FnMut(&mut Self) -> Result<T>) -> T {
         let deadline = Instant::now() + PATIENCE;
         loop {
+            // Before the check, so that a stall of this machine cannot make an old answer the last.
+            let is_late = Instant::now() > deadline;
             let outcome = check(self);
             self.root.propagate();
-            let is_hopeless = Instant::now() > deadline || self.agent.as_mut().is_some_and(Agent::has_exited);
+            let is_hopeless = is_late || self.agent.as_mut().is_some_and(Agent::has_exited);
             match outcome {
                 Ok(value) => return value,
                 Err(error) if is_hopeless => panic!("gave up waiting until {what}: {error:#}"),

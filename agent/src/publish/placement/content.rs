@@ -30,8 +30,6 @@ pub struct NodeReport {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PodDetails {
-    /// The key of its claim. Empty for a pod of the node pool.
-    pub uid: String,
     pub details: Vec<String>,
 }
 
@@ -39,10 +37,7 @@ pub struct PodDetails {
 pub(super) fn content(snapshot: &Snapshot, handle: &Handle, rules: &Rules) -> Option<(Status, NodeReport)> {
     let trust = Trust::of(snapshot, handle);
     let allocation = snapshot.allocation.as_ref().filter(|_| handle.is_alive())?;
-    let details = |pod: &numapod_node::PodReport| PodDetails {
-        uid: pod.cgroup.pod_uid().filter(|_| pod.view.state != PodState::Shared).map_or("", |uid| uid).into(),
-        details: messages::details(pod),
-    };
+    let details = |pod| PodDetails { details: messages::details(pod) };
     let mut report = NodeReport {
         status: messages::status(snapshot, handle),
         capacity: messages::capacity(allocation, trust.capacity),
