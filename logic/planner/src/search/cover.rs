@@ -1,8 +1,8 @@
 //! Finds the fewest domains that together hold several resources, and of those the nearest together.
 //!
 //! This is a multi-dimensional cover, which is NP-hard. A depth-first search with pruning solves it
-//! exactly within its [`Effort`]. Past that, a greedy cover regrouped around each domain in turn stands
-//! in, so the whole is polynomial. Either way a set is found whenever one exists.
+//! exactly within its [`Effort`]. Past that, a greedy cover regrouped around one domain after another
+//! stands in, so the whole is polynomial. Either way a set is found whenever one exists.
 
 use std::cmp::Reverse;
 
@@ -136,21 +136,37 @@ impl Cover<'_> {
         set
     }
 
-    /// Sets as large as `start`, one after another: the closest of those regrouped around each candidate.
+    /// Sets as large as `start`, one after another: the closest of those regrouped around each centre.
     fn regrouped(&self, start: &[usize]) -> Vec<usize> {
         let mut roles = vec![Role::Other; self.geometry.domains.len()];
         self.candidates.iter().for_each(|&domain| roles[domain] = Role::Candidate);
         start.iter().for_each(|&domain| roles[domain] = Role::InStart);
         let (size, totals) = (start.len(), self.totals(start));
-        let mut sets = start.repeat(self.candidates.len());
-        let mut reaches = Vec::with_capacity(self.candidates.len());
-        for (index, (set, &centre)) in sets.chunks_mut(size.max(1)).zip(&self.candidates).enumerate() {
+        let centres = self.centres();
+        let (mut sets, mut reaches) = (start.repeat(centres.len()), Vec::with_capacity(centres.len()));
+        for (index, (set, &centre)) in sets.chunks_mut(size.max(1)).zip(&centres).enumerate() {
             self.regroup(set, &mut Amounts::from_slice(&totals), &roles, centre);
             let pull: u64 = set.iter().map(|&domain| self.pull[domain]).sum();
             reaches.push((2 * pull + size as u64 * self.geometry.distance_to_all(centre, set), index));
         }
         reaches.sort_unstable();
         reaches.iter().take(REGROUPED).flat_map(|&(_, index)| &sets[index * size..][..size]).copied().collect()
+    }
+
+    /// The candidates, less the nearest neighbours of an earlier one, around which much the same set would form.
+    fn centres(&self) -> Vec<usize> {
+        let (mut centres, mut is_covered) = (Vec::new(), vec![false; self.geometry.domains.len()]);
+        for &centre in &self.candidates {
+            if is_covered[centre] {
+                continue;
+            }
+            centres.push(centre);
+            let others = self.geometry.nearest(centre).iter().filter(|&&domain| domain != centre);
+            let distance = |&domain: &usize| self.geometry.distance(centre, domain);
+            let least = others.clone().next().map(distance);
+            others.take_while(|domain| Some(distance(domain)) == least).for_each(|&domain| is_covered[domain] = true);
+        }
+        centres
     }
 
     /// Walks outward from `centre`, swapping each domain in for the smallest member not yet reached, where it can.
