@@ -155,6 +155,7 @@ impl Transition<'_> {
                     Event::Adoption if *seen == now.cpus => History::Adopted,
                     Event::Adoption | Event::Reconfiguration => History::Mended,
                     Event::Retry if was_mending => History::Mended,
+                    Event::Request if seen.count() == now.cpus.count() && *seen != now.cpus => History::Mended,
                     Event::Request | Event::Retry => {
                         History::Resized { from: before.map_or(seen, |before| &before.cpus).count() }
                     }

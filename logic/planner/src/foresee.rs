@@ -24,12 +24,10 @@ impl Allocator {
     /// The devices that the pod has, or else those that it would get, as far as any are free. Their nodes are written
     /// into `demand`.
     pub fn foresee_devices(&self, key: &str, requests: &[DeviceRequest], demand: &mut Demand) -> DeviceCounts {
-        if let Some(own) = self.devices().pods.get(key) {
-            demand.device_nodes.extend(own.values().flat_map(BTreeMap::keys).copied());
-            return own.clone();
-        }
-        let (mut free, mut taken, free_cpus, cpus) =
-            (self.devices().free(), DeviceCounts::new(), self.free(), demand.cpus());
+        // Only counts are kept, so which container has which of its own devices is foreseen too.
+        let own = self.devices().pods.get(key);
+        let mut free = own.cloned().unwrap_or_else(|| self.devices().free());
+        let (mut taken, free_cpus, cpus) = (DeviceCounts::new(), self.free(), demand.cpus());
         let lacks_cpus = |node| (&self.geometry().cpus_near(&NodeSet::from_iter([node])) & &free_cpus).count() < cpus;
         for &DeviceRequest { container, resource, count: mut lacking } in requests {
             let Some(nodes) = free.get_mut(resource) else { continue };
@@ -49,7 +47,8 @@ impl Allocator {
                 }
             }
         }
-        taken
+        demand.device_nodes.extend(own.into_iter().flat_map(BTreeMap::values).flat_map(BTreeMap::keys).copied());
+        own.cloned().unwrap_or(taken)
     }
 
     /// Notes one pod's devices. With none, those that it had are free again.

@@ -134,7 +134,9 @@ impl Draft<'_> {
         let Attempt { geometry, demand, query: pod, home, .. } = attempt;
         let mut preferred = if is_apart { Domains::new() } else { geometry.domains_of(pod.beside) };
         if demand.spread == Spread::Even && pod.beside.is_empty() && !is_apart {
-            let holds = |cpus: &CpuSet| (cpus & pod.available).count() >= demand.cpus();
+            // Its devices come before the number of nodes, while any CPU beside them is free.
+            let at_home = Some(pod.available & home).filter(|cpus| !cpus.is_empty());
+            let holds = |cpus: &CpuSet| (cpus & at_home.as_ref().unwrap_or(pod.available)).count() >= demand.cpus();
             let on_one_node = Attempt { query: Query { single_node: true, ..pod }, ..attempt };
             if geometry.domains.iter().any(|domain| holds(&domain.cpus))
                 && let Ok(growth) = self.or_undo(|draft| draft.grow_together(on_one_node))

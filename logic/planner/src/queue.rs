@@ -1,13 +1,11 @@
 //! The pods that are owed CPUs, in the order in which room is offered to them.
 //!
-//! Waiting pods that ask for the same CPUs stand in one line. Where one of them does not fit, none behind it would, so
-//! a retry costs little however many wait.
+//! Waiting pods that differ only in their ordinary memory stand in one line. Where one of them does not fit, none behind
+//! it would unless it asks for less, so a retry costs little however many wait.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
-
-use numapod_topology::NodeSet;
 
 use crate::demand::Demand;
 use crate::placement::{Claim, State};
@@ -24,14 +22,19 @@ struct Turn {
     key: String,
 }
 
-/// Ordinary bytes, hugepages, and where a running pod has them.
-type Memory = (u64, BTreeMap<u64, u64>, NodeSet);
-
 #[derive(Clone, Debug, Default)]
 struct Line {
     turns: BTreeSet<Turn>,
-    /// How many of its pods ask for each.
-    memory: BTreeMap<Memory, usize>,
+    /// The same, by the bytes that they ask for.
+    by_memory: BTreeMap<u64, BTreeSet<Turn>>,
+}
+
+/// What a pass has learned of one line.
+#[derive(Clone, Copy)]
+struct Refusals {
+    count: usize,
+    /// No pod that asks for this much memory, or more, can fit.
+    too_much_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,8 +48,8 @@ pub(crate) struct Queue {
 /// One pass over a queue.
 pub(crate) struct Retry {
     /// All that stand apart, and the next of each line, with the refusals that its line has had.
-    next: BTreeMap<Turn, Option<usize>>,
-    last: Option<(Turn, usize)>,
+    next: BTreeMap<Turn, Option<Refusals>>,
+    last: Option<(Turn, Refusals)>,
 }
 
 impl Queue {
@@ -59,19 +62,18 @@ impl Queue {
         }
         let line = self.lines.entry(shape(&claim.demand)).or_default();
         line.turns.insert(Turn::of(key, claim));
-        *line.memory.entry(memory(&claim.demand)).or_default() += 1;
+        line.by_memory.entry(claim.demand.memory_bytes).or_default().insert(Turn::of(key, claim));
     }
 
     pub(crate) fn remove(&mut self, key: &str, claim: &Claim) {
         if claim.state == State::Placed || self.apart.remove(&Turn::of(key, claim)) {
             return;
         }
-        let (shape, memory) = (shape(&claim.demand), memory(&claim.demand));
+        let (shape, turn, bytes) = (shape(&claim.demand), Turn::of(key, claim), claim.demand.memory_bytes);
         let Some(line) = self.lines.get_mut(&shape) else { return };
-        line.turns.remove(&Turn::of(key, claim));
-        match line.memory.get_mut(&memory) {
-            Some(pods @ 2..) => *pods -= 1,
-            _ => drop(line.memory.remove(&memory)),
+        line.turns.remove(&turn);
+        if line.by_memory.get_mut(&bytes).is_some_and(|turns| turns.remove(&turn) && turns.is_empty()) {
+            line.by_memory.remove(&bytes);
         }
         if line.turns.is_empty() {
             self.lines.remove(&shape);
@@ -80,7 +82,8 @@ impl Queue {
 
     pub(crate) fn retry(&self) -> Retry {
         let apart = self.apart.iter().map(|turn| (turn.clone(), None));
-        let firsts = self.lines.values().filter_map(|line| Some((line.turns.first()?.clone(), Some(0))));
+        let none = Refusals { count: 0, too_much_bytes: u64::MAX };
+        let firsts = self.lines.values().filter_map(|line| Some((line.turns.first()?.clone(), Some(none))));
         Retry { next: apart.chain(firsts).collect(), last: None }
     }
 }
@@ -97,11 +100,17 @@ impl Retry {
     pub(crate) fn note(&mut self, queue: &Queue, claim: &Claim) {
         let Some((turn, mut refusals)) = self.last.take() else { return };
         let Some(line) = queue.lines.get(&shape(&claim.demand)) else { return };
-        let speaks_for_all = line.memory.len() == 1 || !claim.reason.blames_memory();
-        refusals += usize::from(claim.state == State::Waiting && speaks_for_all);
-        if let Some(next) = line.turns.range((Excluded(turn), Unbounded)).next().filter(|_| refusals < REFUSALS) {
-            self.next.insert(next.clone(), Some(refusals));
+        if claim.state == State::Waiting {
+            let bytes = if claim.reason.blames_memory() { claim.demand.memory_bytes } else { 0 };
+            refusals = Refusals { count: refusals.count + 1, too_much_bytes: refusals.too_much_bytes.min(bytes) };
         }
+        let behind = |turns: &BTreeSet<Turn>| turns.range((Excluded(&turn), Unbounded)).next().cloned();
+        let next = if refusals.count < REFUSALS {
+            behind(&line.turns)
+        } else {
+            line.by_memory.range(..refusals.too_much_bytes).filter_map(|(_, turns)| behind(turns)).min()
+        };
+        self.next.extend(next.map(|next| (next, Some(refusals))));
     }
 }
 
@@ -116,15 +125,11 @@ impl Turn {
     }
 }
 
-/// A demand without its memory, and without the names that have no bearing on whether it fits.
+/// A demand without its ordinary memory, and without the names that have no bearing on whether it fits.
 fn shape(demand: &Demand) -> Demand {
-    let mut shape = Demand { memory_bytes: 0, hugepages: BTreeMap::new(), near: NodeSet::new(), ..demand.clone() };
+    let mut shape = Demand { memory_bytes: 0, ..demand.clone() };
     if shape.container_device_nodes.is_empty() {
         shape.exclusive.iter_mut().for_each(|(name, _)| name.clear());
     }
     shape
-}
-
-fn memory(demand: &Demand) -> Memory {
-    (demand.memory_bytes, demand.hugepages.clone(), demand.near.clone())
 }

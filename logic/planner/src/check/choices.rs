@@ -35,7 +35,8 @@ pub(super) fn check_spread(
     }
     let (pool, is_only) = (placement.pool(), demand.isolated_cpus == IsolatedCpus::Only);
     let width = machine.cores().iter().map(|core| core.cpus.len()).max().unwrap_or(1);
-    for (cpus, is_isolated) in placement.exclusive.values().map(|cpus| (cpus, is_only)).chain([(&pool, false)]) {
+    let exclusive = placement.exclusive.values().map(|cpus| (cpus, is_only, demand.whole_cores));
+    for (cpus, is_isolated, is_whole) in exclusive.chain([(&pool, false, false)]) {
         let mut parts = BTreeMap::<Option<NodeId>, usize>::new();
         for core in machine.cores() {
             let could_get = |cpu| !reserved.contains(cpu) && machine.isolated().contains(cpu) == is_isolated;
@@ -47,7 +48,9 @@ pub(super) fn check_spread(
                 *parts.entry(core.node).or_default() += core.cpus.intersection_len(cpus);
             }
         }
-        if parts.values().max().unwrap_or(&0) - parts.values().min().unwrap_or(&0) > width {
+        let (least, most) = (*parts.values().min().unwrap_or(&0), *parts.values().max().unwrap_or(&0));
+        let has_enough_for_all = !cpus.is_empty() && cpus.len() >= parts.len() * if is_whole { width } else { 1 };
+        if most - least > width || (least == 0 && has_enough_for_all) {
             faults.push(Fault::Uneven(cpus.clone()));
         }
     }

@@ -27,7 +27,8 @@ impl Spreading<'_> {
         let domains = self.every.clone().unwrap_or_else(|| self.geometry.domains_of(cpus));
         let counts = self.geometry.counts(cpus);
         let parts = domains.iter().map(|&domain| counts[domain]);
-        parts.clone().max().unwrap_or(0) - parts.min().unwrap_or(0) <= self.geometry.core_width()
+        let (least, most) = (parts.clone().min().unwrap_or(0), parts.max().unwrap_or(0));
+        most - least <= self.geometry.core_width() && (least > 0 || !self.division().forbids_empty_parts)
     }
 
     /// The equal parts of `cpus` that hold the most of `oldest`. If it has none, what equal parts could be made around.
@@ -99,7 +100,10 @@ impl Spreading<'_> {
         let unit = if !self.want.whole.is_empty() && self.geometry.widths.len() == 1 { width } else { 1 };
         // No machine has that many, and the sums cannot overflow.
         let total = self.want.cpus.min(ID_LIMIT + 1);
-        Division { total, width, unit, avoids_empty_parts: self.every.is_some() }
+        let smallest_part = if self.want.whole.is_empty() { 1 } else { width };
+        let forbids_empty_parts =
+            self.every.as_ref().is_some_and(|every| (total / smallest_part) as usize >= every.len());
+        Division { total, width, unit, avoids_empty_parts: self.every.is_some(), forbids_empty_parts }
     }
 
     fn part_in(&self, domain: usize, cpus: &CpuSet) -> CpuSet {

@@ -22,6 +22,8 @@ pub(crate) struct Division {
     pub unit: u32,
     /// A part on every node is worth splitting cores for.
     pub avoids_empty_parts: bool,
+    /// There is enough for every node to have one.
+    pub forbids_empty_parts: bool,
 }
 
 impl Division {
@@ -33,6 +35,7 @@ impl Division {
         let count = u32::try_from(bounds.len()).unwrap_or(u32::MAX).saturating_add(more);
         let ceiling = bounds.iter().map(|it| it.most).fold(self.total / count.max(1), u32::min);
         let floor = bounds.iter().map(|it| it.least).max().unwrap_or(0).saturating_sub(self.width);
+        let floor = floor.max(u32::from(self.forbids_empty_parts));
         let levels = (floor..=ceiling).rev().filter(|&level| needed(level) <= self.total.into());
         let mut levels: Parts = levels.take(self.width as usize + 1).filter(|level| level % self.unit == 0).collect();
         if levels.len() > 1 {
@@ -75,8 +78,9 @@ mod tests {
         (first.least..=first.most).any(|part| exists(rest, &[chosen, &[part]].concat(), division))
     }
 
-    fn is_valid(parts: &[u32], Division { total, width, unit, .. }: Division) -> bool {
+    fn is_valid(parts: &[u32], Division { total, width, unit, forbids_empty_parts, .. }: Division) -> bool {
         parts.iter().sum::<u32>() == total
+            && !(forbids_empty_parts && parts.contains(&0))
             && parts.iter().all(|part| part % unit == 0 && parts.iter().all(|other| part.abs_diff(*other) <= width))
     }
 
@@ -90,7 +94,13 @@ mod tests {
                 let least = rng.u32(..=4 / unit) * unit * u32::from(rng.bool());
                 Bounds { least, most: least + rng.u32(..=6 / unit) * unit }
             }));
-            let division = Division { total: rng.u32(..16 / unit) * unit, width, unit, avoids_empty_parts: rng.bool() };
+            let division = Division {
+                total: rng.u32(..16 / unit) * unit,
+                width,
+                unit,
+                avoids_empty_parts: rng.bool(),
+                forbids_empty_parts: rng.u8(..4) == 0,
+            };
             let parts = division.parts(&bounds);
             assert_eq!(parts.is_some(), exists(&bounds, &[], division));
             if let Some(parts) = parts {

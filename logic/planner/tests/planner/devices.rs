@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fastrand::Rng;
-use numapod_planner::{Allocator, Demand, DeviceCounts, Devices, Spread, State};
+use numapod_planner::{Allocator, Demand, DeviceCounts, DeviceRequest, Devices, Spread, State};
 use numapod_topology::{CpuSet, Machine, NodeId};
 
 use crate::random::{self, seeds};
@@ -109,4 +109,14 @@ fn on_random_machines_containers_are_at_home_and_free_devices_keep_cpus_whenever
 
 fn by_node(machine: &Machine, cpus: &CpuSet) -> Vec<u32> {
     machine.nodes().iter().map(|node| (&node.cpus & cpus).count()).collect()
+}
+
+#[test]
+fn containers_that_become_exclusive_later_are_foreseen_beside_the_devices_that_their_pod_has() {
+    let mut host = Host::new(parts(2, 8, 1));
+    host.0.set_devices(Devices { allocatable: gpus(&[1, 1]), pods: [("a".into(), gpus(&[1, 1]))].into() });
+    let requests = ["x", "y"].map(|name| DeviceRequest { container: Some(name), resource: "gpu", count: 1 });
+    let mut demand = containers(&[("x", 2), ("y", 2)]);
+    assert_eq!(host.0.foresee_devices("a", &requests, &mut demand), gpus(&[1, 1]));
+    assert_eq!(Vec::from_iter(demand.container_device_nodes.into_values()), ["0", "1"].map(nodes));
 }

@@ -44,3 +44,18 @@ fn a_retry_places_the_same_pods_as_trying_every_one_in_order() {
     }
     assert!(placed > 40, "{placed}");
 }
+
+#[test]
+fn a_line_that_waits_for_memory_of_several_sizes_is_passed_over_too() {
+    let mut host = Host::new(parts(1, 8, 1));
+    host.place("large", Demand { memory_bytes: 15 * GIB, ..app(1) });
+    host.place("small", Demand { memory_bytes: GIB / 2, ..app(1) });
+    for pod in 0..200 {
+        let demand = single_node(Demand { memory_bytes: (2 + pod % 2) * GIB, ..app(1) });
+        host.0.request(&pod.to_string(), demand, Rank { priority: 0, since: pod });
+    }
+    let reasons = |host: &Host| Vec::from_iter((0..200).map(|pod| host.claim(&pod.to_string()).reason));
+    let before = reasons(&host);
+    assert_eq!(host.release("small"), [""; 0]);
+    assert_eq!(reasons(&host).iter().zip(&before).filter(|(after, before)| after != before).count(), 8);
+}

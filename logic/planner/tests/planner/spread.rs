@@ -181,3 +181,19 @@ fn absurd_counts_wait() {
         }
     }
 }
+
+#[test]
+fn all_leaves_no_full_node_out_of_a_pod_that_has_enough_for_each() {
+    let mut host = Host::new(parts(4, 2, 2));
+    host.occupy("x", "4-11");
+    host.refuse("a", all(app(4)), State::Waiting);
+    assert_eq!(host.release("x"), ["a"]);
+    assert_eq!(by_node(&host, &host.cpus("a")), [1; 4]);
+}
+
+#[test]
+fn even_keeps_a_part_beside_its_device_rather_than_go_to_one_other_node() {
+    let mut host = Host::new(parts(2, 8, 1));
+    host.occupy("x", "1-5");
+    assert_eq!(place(&mut host, even(Demand { device_nodes: nodes("0"), ..app(4) })), [2, 2]);
+}

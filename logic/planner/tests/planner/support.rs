@@ -86,7 +86,10 @@ pub(crate) fn is_even(allocator: &Allocator, demand: &Demand, cpus: &CpuSet, is_
         }
     }
     let width = machine.cores().iter().map(|core| core.cpus.len()).max().unwrap();
-    demand.spread == Spread::Off || parts.values().all(|most| parts.values().all(|least| *most <= least + width))
+    let smallest = if is_exclusive && demand.whole_cores { width } else { 1 };
+    let floor = usize::from(cpus.len() >= parts.len() * smallest);
+    demand.spread == Spread::Off
+        || parts.values().all(|most| parts.values().all(|least| *most <= least + width && *least >= floor))
 }
 
 #[track_caller]
