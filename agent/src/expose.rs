@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use numapod_config::Paths;
-use numapod_node::{Assigned, Node};
+use numapod_node::{Assigned, Event, Node};
 use numapod_nri::{Adjustment, CPUS_VARIABLE, Mount};
 
 const CPUSET: &str = "assigned.cpuset";
@@ -81,7 +81,9 @@ impl Writer {
         self.written.insert((uid, container), Ok(Assigned::Unchanged));
     }
 
-    pub(crate) fn update(&mut self, node: &Node) {
+    /// Gives an event for each container whose CPUs read differently now.
+    pub(crate) fn update(&mut self, node: &Node) -> Vec<Event> {
+        let mut told = Vec::new();
         self.written.retain(|(uid, container), written| {
             let (assigned, pod) = (node.assigned(uid, container), self.folders.0.join(&**uid));
             let result = match &assigned {
@@ -91,27 +93,29 @@ impl Writer {
                 }
                 Assigned::Sets { cpus, mems } if written.as_ref() != Ok(&assigned) => {
                     let write = |name, text: String| replace(&pod, &pod.join(container).join(name), &text);
-                    write(MEMSET, mems.to_string()).and_then(|()| write(CPUSET, cpus.to_string()))
+                    write(MEMSET, mems.to_string()).and_then(|_| write(CPUSET, cpus.to_string()))
                 }
                 _ => return true,
             };
-            let result = result.map(|()| assigned).map_err(|error| error.to_string());
+            told.extend(matches!(result, Ok(true)).then(|| Event::Told(uid.clone(), container.clone())));
+            let result = result.map(|_| assigned).map_err(|error| error.to_string());
             if let Some(error) = result.as_ref().err().filter(|_| result != *written) {
                 tracing::warn!(pod = &**uid, container, "cannot tell the container of its CPUs: {error}");
             }
             *written = result;
             true
         });
+        told
     }
 }
 
-/// Replaces a file whole, from a draft in a folder that the container does not see. A program is woken only for news.
-fn replace(drafts: &Path, file: &Path, text: &str) -> io::Result<()> {
+/// Replaces a file whole, from a draft in a folder that the container does not see. False if it has that text already.
+fn replace(drafts: &Path, file: &Path, text: &str) -> io::Result<bool> {
     if fs::read(file).is_ok_and(|old| old == text.as_bytes()) {
-        return Ok(());
+        return Ok(false);
     }
     let draft = drafts.join(".draft");
     fs::write(&draft, text)?;
     fs::set_permissions(&draft, readable())?;
-    fs::rename(draft, file)
+    fs::rename(draft, file).map(|()| true)
 }

@@ -242,7 +242,7 @@ impl Owner {
         if !self.backlog.hooks.is_empty() {
             let awaited = Vec::from_iter(self.backlog.hooks.iter().map(|hook| hook.pod_uid.clone()));
             let writes = self.node.awaited_writes(self.clock.now(), &awaited);
-            self.exposed.update(&self.node);
+            tell_containers(&mut self.exposed, &mut self.node, &self.clock);
             if !writes.is_empty() {
                 write_until(&mut self.node, kernel, &self.clock, writes, || false);
                 return false;
@@ -250,7 +250,7 @@ impl Owner {
             answer_hooks(&mut self.backlog.hooks, &self.node);
         }
         let (writes, started) = (self.node.writes(self.clock.now()), Instant::now());
-        self.exposed.update(&self.node);
+        tell_containers(&mut self.exposed, &mut self.node, &self.clock);
         let is_done = writes.is_empty();
         self.backlog.unpublished = true;
         answer_hooks(&mut self.backlog.hooks, &self.node);
@@ -299,6 +299,10 @@ fn write_until(node: &mut Node, kernel: &Kernel, clock: &Clock, writes: Vec<Writ
             break;
         }
     }
+}
+
+fn tell_containers(exposed: &mut expose::Writer, node: &mut Node, clock: &Clock) {
+    exposed.update(node).into_iter().for_each(|event| node.apply(event, clock.now()));
 }
 
 fn answer_hooks(hooks: &mut Vec<Hook>, node: &Node) {

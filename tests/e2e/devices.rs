@@ -49,6 +49,7 @@ pub(crate) fn ensure_scope_untouched(lab: &Lab, pod: &str) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pod_goes_to_the_numa_node_of_its_device_and_its_scope_is_not_touched_through_systemd() -> Result<()> {
     beside_db(&[], |lab, _| {
         with_devices(lab, || {

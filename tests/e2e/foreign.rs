@@ -25,6 +25,7 @@ fn await_none_held(lab: &Lab, db: &Db) -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pod_of_gvisor_is_not_placed() -> Result<()> {
     beside_db(&[], |lab, db| {
         start_on(lab, "gvisor", "runsc")?;

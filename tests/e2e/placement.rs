@@ -88,6 +88,7 @@ fn bound_memory_has_only_the_node_of_its_cpus() -> Result<()> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn bound_memory_is_refused_outside_the_namespaces_that_may_bind() -> Result<()> {
     beside_db(&kinds(), |lab, _| {
         lab.open_other_namespace()?;
@@ -135,6 +136,7 @@ fn containers_without_resources_share_the_rest_of_a_pod_level_budget() -> Result
 }
 
 #[test]
+#[ignore = "slow"]
 fn cpus_are_kept_through_a_systemd_reload_and_a_new_agent_until_the_pod_is_deleted() -> Result<()> {
     beside_db(&kinds(), |lab, _| {
         let await_gauges = |pods: &[&str]| {

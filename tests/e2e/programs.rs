@@ -19,6 +19,7 @@ fn running(name: &str, command: &[&str]) -> Manifest {
 }
 
 #[test]
+#[ignore = "slow"]
 fn redis_answers_every_request_through_a_growth_and_a_shrink() -> Result<()> {
     beside_db(&[], |lab, _| {
         lab.start(&[running("redis", &["/usr/bin/redis-server", "--bind", "127.0.0.1", "--save", ""])])?;

@@ -1,5 +1,6 @@
-//! The agent's gRPC protocol, and the way to reach a gRPC server on a Unix socket.
+//! The agent's gRPC protocol, and the ways to reach and to be a gRPC server on a Unix socket.
 
+pub mod authority;
 mod connect;
 
 pub use connect::connect;

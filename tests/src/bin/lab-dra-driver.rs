@@ -8,11 +8,13 @@ use std::future::ready;
 use std::{env, fs};
 
 use anyhow::{Context, Result};
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use numapod_api::authority;
 use tokio::net::UnixListener;
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::body::Body;
 use tonic::server::Grpc;
-use tonic::transport::Server;
 use tonic::{Request, Response, Status};
 use tonic_prost::ProstCodec;
 use tower::service_fn;
@@ -84,10 +86,15 @@ async fn main() -> Result<()> {
     let socket = format!("/var/lib/kubelet/plugins_registry/{name}-reg.sock");
     // An earlier run leaves its socket. If it cannot be removed, the bind says so.
     let _ = fs::remove_file(&socket);
-    let connections = UnixListenerStream::new(UnixListener::bind(&socket).context(socket)?);
-    let driver = service_fn(move |call| {
+    let listener = UnixListener::bind(&socket).context(socket)?;
+    loop {
+        // The kubelet names the socket's path as the authority.
+        let stream = TokioIo::new(authority::remove_from(listener.accept().await?.0));
         let name = name.clone();
-        async move { Ok::<_, Infallible>(answer(call, name).await) }
-    });
-    Ok(Server::builder().serve_with_incoming(driver, connections).await?)
+        let driver = hyper::service::service_fn(move |call: hyper::Request<Incoming>| {
+            let name = name.clone();
+            async move { Ok::<_, Infallible>(answer(call.map(Body::new), name).await) }
+        });
+        tokio::spawn(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, driver));
+    }
 }

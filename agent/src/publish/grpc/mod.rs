@@ -1,7 +1,6 @@
 //! The gRPC services on the agent's socket: `numapod.v1`, PodResources, health and reflection.
 
 mod agent;
-mod authority;
 mod merge;
 pub(super) mod messages;
 mod pod_resources;
@@ -26,6 +25,7 @@ use tonic_reflection::server as reflection;
 
 pub(crate) use self::messages::finding as finding_message;
 use crate::handle::Handle;
+use numapod_api::authority;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_CALLS_PER_CONNECTION: u32 = 32;

@@ -159,3 +159,43 @@ macro_rules! reflection_test {
 
 reflection_test!(reflection_v1_lists_the_services, v1);
 reflection_test!(reflection_v1alpha_lists_the_services, v1alpha);
+
+#[tokio::test]
+async fn a_client_that_sends_the_socket_path_as_its_authority_is_answered_on_every_call() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    const DATA: u8 = 0x0;
+    const HEADERS: u8 = 0x1;
+    const RST_STREAM: u8 = 0x3;
+    const SETTINGS: u8 = 0x4;
+    const END_STREAM: u8 = 0x1;
+    const END_HEADERS: u8 = 0x4;
+    let frame = |kind: u8, flags: u8, stream: u8, payload: &[u8]| {
+        [&[0, 0, u8::try_from(payload.len()).unwrap(), kind, flags, 0, 0, 0, stream], payload].concat()
+    };
+    let request: [(&[u8], &[u8]); 5] = [
+        (b":method", b"POST"),
+        (b":scheme", b"http"),
+        (b":authority", b"/run/numapod/numapod.sock"),
+        (b":path", b"/numapod.v1.Agent/GetStatus"),
+        (b"content-type", b"application/grpc"),
+    ];
+    let agent = Served::start(snapshot());
+    let mut client = tokio::net::UnixStream::connect(&agent.socket).await.unwrap();
+    client.write_all(&[&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(SETTINGS, 0, 0, &[])].concat()).await.unwrap();
+    let mut encoder = loona_hpack::Encoder::new();
+    for stream in [1, 3] {
+        client.write_all(&frame(HEADERS, END_HEADERS, stream, &encoder.encode(request))).await.unwrap();
+        client.write_all(&frame(DATA, END_STREAM, stream, &[0; 5])).await.unwrap();
+        let answer = loop {
+            let length_and_kind = soon(client.read_u32()).await.unwrap();
+            let mut rest = vec![0; 5 + (length_and_kind >> 8) as usize];
+            client.read_exact(&mut rest).await.unwrap();
+            match length_and_kind.to_be_bytes()[3] {
+                DATA => break rest,
+                kind => assert_ne!(kind, RST_STREAM),
+            }
+        };
+        assert!(String::from_utf8_lossy(&answer).contains("worker-1"));
+    }
+}

@@ -82,6 +82,9 @@ pub(super) fn delay(
             earlier.map(|it| it.cpus.clone()).filter(|cpus| cpus.count() == asked).unwrap_or_else(|| future(name));
         // The time begins anew whenever the container is told of one more CPU that it will lose.
         let deadline = earlier.filter(|it| it.cpus.is_subset(&cpus)).map_or(latest, |it| it.deadline.min(latest));
+        // The file is written a moment after the decision, and the grace period is a minimum.
+        let deadline =
+            container.told.and_then(|told| told.checked_add(grace).ok()).map_or(deadline, |it| it.max(deadline));
         if !clock.passed(deadline, SignedDuration::ZERO) {
             counts.push((name, count));
         }

@@ -63,6 +63,15 @@ fn another_shrink_starts_the_time_anew_and_growing_back_ends_it() {
 }
 
 #[test]
+fn the_time_counts_from_when_the_file_is_written() {
+    let mut node = shrinking(db("2", "1"));
+    node.wait(2);
+    node.observe(Event::Told("db".into(), "app".into()));
+    assert_eq!(after(&mut node, 4), (2, 4));
+    assert_eq!(after(&mut node, 1), (2, 2));
+}
+
+#[test]
 fn a_siblings_growth_is_not_delayed() {
     let mut node = shrinking(db("2", "3"));
     assert_eq!(after(&mut node, 0), (2, 4));

@@ -1,5 +1,6 @@
 //! One container's cgroup, and what the runtime and the pod's status have said of it.
 
+use jiff::Timestamp;
 use numapod_cgroupv2::{CgroupId, CgroupState};
 
 use super::cgroup::Cgroup;
@@ -21,6 +22,8 @@ pub(crate) struct Container {
     /// Those of its newest size, which the runtime may be about to apply.
     pub cpu_shares: Option<u64>,
     pub resources: RuntimeResources,
+    /// When its `assigned.cpuset` last changed.
+    pub told: Option<Timestamp>,
 }
 
 /// Its files as the runtime had just written them, before numapod could have changed any.
@@ -42,6 +45,7 @@ impl Container {
             has_devices: None,
             cpu_shares: None,
             resources: RuntimeResources::default(),
+            told: None,
         }
     }
 

@@ -56,14 +56,15 @@ pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Opt
 
 fn try_from(list: &mut List, before: Vec<Before>, index: usize, setting: &Setting) -> Option<Outcome> {
     let was_on_own = is_only_on_own(list, index);
-    let bounded = Vec::from_iter(list.tree.subtree(index).skip(1).filter(|&below| is_bounded_by_call(list, below)));
+    let bounded = list.tree.subtree(index).skip(1).map(|below| (below, bounding_calls(list, below)));
+    let bounded = Vec::from_iter(bounded.filter(|&(_, count)| count > 0));
     let undo = list.cpusets.set(index, setting.clone());
     let mut outcome = Outcome::default();
     // It may have listed its CPUs all along, as part of the node pool.
     if !was_on_own && is_only_on_own(list, index) {
         outcome.pins.push((index, listed(list, index)));
     }
-    let is_safe = bounded.into_iter().all(|below| is_bounded_by_call(list, below))
+    let is_safe = bounded.into_iter().all(|(below, count)| bounding_calls(list, below) >= count)
         && before.iter().all(|before| is_safe(list, before, &mut outcome));
     list.cpusets.set(index, undo);
     is_safe.then_some(outcome)
@@ -100,11 +101,6 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
     let gained = &has - &before.runs_on;
     // With no CPU of its own it also gets those of any partition that ends, which raises no event.
     let is_set_loose = !before.chosen.is_empty() && has.is_disjoint(&list.cpusets.allowed(index));
-    // A killed agent's call may yet lift its quota, whatever is written now.
-    if is_set_loose && list.tree.may_have_earlier_call(index) && list.tree.cgroup(index).records(|record| record.quota)
-    {
-        return false;
-    }
     if (is_set_loose || !gained.is_empty()) && is_lifted(list, index) {
         // Until its limit is known, only its cpuset bounds it.
         let Some(limit) = list.desired.of(index).limit else { return false };
@@ -160,10 +156,14 @@ fn is_lifted(list: &List, index: usize) -> bool {
     cgroup.records(|record| record.quota) && (list.quota(index).quota_us.is_none() || cgroup.unit.is_lifting_quota())
 }
 
-/// Whether a call on its way lifts the quota, and brings CPUs that bound it.
-fn is_bounded_by_call(list: &List, index: usize) -> bool {
-    let (unit, view) = (&list.tree.cgroup(index).unit, View { has_partitions: false, counting: Counting::FilesOnly });
-    unit.is_lifting_quota() && unit.cpus_in_flight().is_some_and(|it| list.cpusets.is_bounded_by(index, it, view))
+/// Of the cpusets that may come in a call which lifts its quota, how many would bound it. A killed agent's call may bring
+/// any that the record lists.
+fn bounding_calls(list: &List, index: usize) -> usize {
+    let (cgroup, view) = (list.tree.cgroup(index), View { has_partitions: false, counting: Counting::FilesOnly });
+    let own = cgroup.unit.cpus_in_flight().filter(|_| cgroup.unit.is_lifting_quota());
+    let earlier = cgroup.record.iter().filter(|record| record.quota && list.tree.may_have_earlier_call(index));
+    let cpusets = own.into_iter().chain(earlier.flat_map(|record| &record.cpus));
+    cpusets.filter(|cpus| list.cpusets.is_bounded_by(index, cpus, view)).count()
 }
 
 /// Whether all who have no place on these CPUs of a pod have left them, for good.

@@ -20,7 +20,7 @@ use tokio_util::io::StreamReader;
 const PREFACE_BYTES: usize = 24;
 const FRAME_HEAD_BYTES: usize = 9;
 /// The default frame size (4.2), which the server keeps. It also bounds a header block, before and after decoding.
-pub(super) const MAX_FRAME_BYTES: u16 = 16 * 1024;
+pub const MAX_FRAME_BYTES: u16 = 16 * 1024;
 /// The default size of the compression table (6.5.2), which the server keeps.
 const TABLE_BYTES: usize = 4096;
 const PRIORITY_BYTES: usize = 5;
@@ -33,7 +33,7 @@ const END_HEADERS: u8 = 0x4;
 const PADDED: u8 = 0x8;
 const PRIORITY: u8 = 0x20;
 
-pub(super) fn remove_from(stream: UnixStream) -> impl AsyncRead + AsyncWrite + Unpin + Send {
+pub fn remove_from(stream: UnixStream) -> impl AsyncRead + AsyncWrite + Unpin + Send {
     let (from_client, to_client) = stream.into_split();
     tokio::io::join(StreamReader::new(FramedRead::new(from_client, Filter::new())), to_client)
 }
@@ -159,15 +159,10 @@ fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Er
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
     use super::*;
-    use crate::publish::fixtures::{Served, snapshot, soon};
 
     const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
     const DATA: u8 = 0x0;
-    const RST_STREAM: u8 = 0x3;
-    const SETTINGS: u8 = 0x4;
 
     const REQUEST: [(&[u8], &[u8]); 5] = [
         (b":method", b"POST"),
@@ -194,28 +189,6 @@ mod tests {
             put_literal(&mut literals, name, value);
         }
         frame(HEADERS, flags, stream, &literals)
-    }
-
-    #[tokio::test]
-    async fn a_client_that_sends_the_socket_path_is_answered_on_every_call() {
-        let agent = Served::start(snapshot());
-        let mut client = UnixStream::connect(&agent.socket).await.unwrap();
-        client.write_all(&[PREFACE, &frame(SETTINGS, 0, 0, &[])].concat()).await.unwrap();
-        let mut encoder = loona_hpack::Encoder::new();
-        for stream in [1, 3] {
-            client.write_all(&frame(HEADERS, END_HEADERS, stream, &encoder.encode(REQUEST))).await.unwrap();
-            client.write_all(&frame(DATA, END_STREAM, stream, &[0; 5])).await.unwrap();
-            let answer = loop {
-                let length_and_kind = soon(client.read_u32()).await.unwrap();
-                let mut rest = vec![0; 5 + (length_and_kind >> 8) as usize];
-                client.read_exact(&mut rest).await.unwrap();
-                match length_and_kind.to_be_bytes()[3] {
-                    DATA => break rest,
-                    kind => assert_ne!(kind, RST_STREAM),
-                }
-            };
-            assert!(String::from_utf8_lossy(&answer).contains("worker-1"));
-        }
     }
 
     #[test]
