@@ -81,7 +81,7 @@ fn shrink_with_notice(lab: &Lab, pid: u32, agent: Option<u32>) -> Result<()> {
     lab.resize("example", &[("app", "cpu", "4")])?;
     lab.until("it has a worker on each of 4 CPUs", |view| {
         let app = view.container("example", "app")?;
-        let pinned: CpuSet = app.threads.iter().map(|(_, cpus)| cpus).filter(|cpus| cpus.len() == 1).collect();
+        let pinned: CpuSet = app.threads.values().filter(|cpus| cpus.len() == 1).collect();
         ensure!(pinned.len() == 4 && pinned == app.effective_cpus()?, "its threads are {:?}", app.threads);
         view.ensure_only("example", &pinned)
     })?;

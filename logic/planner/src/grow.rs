@@ -144,6 +144,10 @@ impl Draft<'_> {
                 return Ok(growth);
             }
             preferred = self.fewest_domains(attempt).unwrap_or_default();
+            let beside = at_home.map(|cpus| geometry.domains_of(&cpus)).unwrap_or_default();
+            if !preferred.iter().any(|domain| beside.contains(domain)) {
+                preferred.extend(beside.first().copied());
+            }
         }
         for member in self.needy() {
             let (held, own, want) = (self.cpus(), self.own(member).clone(), self.want(&[member]));
@@ -168,6 +172,7 @@ impl Draft<'_> {
         let rule = match demand.spread {
             Spread::All => Rule::EveryNode,
             _ if is_apart && self.is_beside_own_devices() => Rule::OwnDevices,
+            _ if !is_apart && !home.is_empty() && !self.cpus().is_subset(home) => Rule::HomeIsFull,
             _ => Rule::EqualParts,
         };
         self.growth_by(rule, attempt).ok_or_else(|| attempt.refusal())

@@ -16,6 +16,8 @@ fn json_from_afar(node: &Node, args: &[&str]) -> Result<Value> {
 }
 
 fn until_published(node: &mut Node) {
+    // An audit makes the agent take a snapshot now. Both sides could otherwise agree on an old one.
+    findings(node);
     node.until("the NodePlacement has what the agent has", |node| {
         let (far, near) = (json_from_afar(node, &["status", "--node", "node1"])?, node.json(&["status"])?);
         ensure!(far == near, "{far} is not {near}");

@@ -74,7 +74,7 @@ fn write_history(f: &mut Formatter<'_>, history: History, now: u32) -> fmt::Resu
 fn write_choices(f: &mut Formatter<'_>, choices: Choices, history: History) -> fmt::Result {
     match (choices.spread, history) {
         (Spread::Off, _) | (_, History::Chosen(Rule::EqualParts | Rule::EveryNode)) => {}
-        (Spread::Even, History::Chosen(rule)) if rule != Rule::OwnDevices => {
+        (Spread::Even, History::Chosen(rule)) if !matches!(rule, Rule::OwnDevices | Rule::HomeIsFull) => {
             f.write_str("; spread even: one node holds it")?
         }
         (Spread::Even, _) => f.write_str("; spread even: in equal parts")?,

@@ -196,4 +196,5 @@ fn even_keeps_a_part_beside_its_device_rather_than_go_to_one_other_node() {
     let mut host = Host::new(parts(2, 8, 1));
     host.occupy("x", "1-5");
     assert_eq!(place(&mut host, even(Demand { device_nodes: nodes("0"), ..app(4) })), [2, 2]);
+    assert!(host.claim("a").reason.to_string().ends_with("could not hold it; spread even: in equal parts"));
 }
