@@ -13,12 +13,8 @@ pub(super) fn write_limits(list: &mut List, changes: &[Change]) {
     let (last, first): (Vec<_>, Vec<_>) = changes.iter().filter(is_limit).partition(|change| lowers_pod(list, change));
     for change in first.into_iter().chain(last) {
         let is_lifting = change.is_placement && change.setting.lifts_quota();
-        // A call on its way would undo the write, or bring a wider cpuset after it.
-        // One that restores the same quota would not, and a reload may have lifted it meanwhile.
-        let in_flight = list.tree.cgroup(change.index).unit.in_flight.as_deref().unwrap_or_default();
-        let is_repeated = !change.setting.lifts_quota() && in_flight.contains(&change.setting);
-        let is_crossed = change.setting.file() == File::CpuMax && list.is_called(change.index) && !is_repeated;
-        if list.is_done(change) || is_crossed || (is_lifting && !(is_laid_out && is_bounded(list, change.index))) {
+        let is_early = is_lifting && !(is_laid_out && is_bounded(list, change.index));
+        if list.is_done(change) || is_early || awaits_call(list, change) {
             continue;
         }
         if change.is_placement {
@@ -27,6 +23,17 @@ pub(super) fn write_limits(list: &mut List, changes: &[Change]) {
             list.repair(change.index, change.setting.clone());
         }
     }
+}
+
+/// A call on its way would undo a write of the quota, or bring a wider cpuset after it.
+fn awaits_call(list: &List, change: &Change) -> bool {
+    let unit = &list.tree.cgroup(change.index).unit;
+    // One that restores the same quota would not, and a reload may have lifted it meanwhile.
+    let is_repeated = unit.in_flight.as_ref().is_some_and(|settings| settings.contains(&change.setting));
+    // With all its CPUs offline it has its parent's, so until that call lands only a quota can bound it.
+    let is_offline = unit.cpus_in_flight().is_some_and(|cpus| !cpus.is_empty() && cpus.is_disjoint(list.tree.online()));
+    let may_go_first = !change.setting.lifts_quota() && (is_repeated || is_offline);
+    change.setting.file() == File::CpuMax && list.is_called(change.index) && !may_go_first
 }
 
 /// Whether its cpuset keeps it within its limit, whatever call lands.
