@@ -53,13 +53,8 @@ impl<I: Id> FromStr for IdSet<I> {
 
 impl<I: Id> IdSet<I> {
     fn write_list(&self, out: &mut impl fmt::Write) -> fmt::Result {
-        let mut ids = self.iter().map(Into::<u32>::into).peekable();
         let mut separator = "";
-        while let Some(first) = ids.next() {
-            let mut last = first;
-            while let Some(next) = ids.next_if_eq(&(last + 1)) {
-                last = next;
-            }
+        for (first, last) in self.ranges() {
             write!(out, "{separator}{first}")?;
             if last > first {
                 write!(out, "-{last}")?;

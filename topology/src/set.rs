@@ -138,6 +138,16 @@ impl<I: Id> IdSet<I> {
         Ids { word: *word, base: 0, rest, id: PhantomData }
     }
 
+    /// The first and the last id of each run, found a word at a time, as a large node's sets are mostly long runs.
+    pub(crate) fn ranges(&self) -> impl Iterator<Item = (u32, u32)> {
+        let mut carry = 0;
+        let mut edges = self.words.iter().chain(&[0]).zip(0..).flat_map(move |(&word, index)| {
+            let shifted = word << 1 | std::mem::replace(&mut carry, word >> (u64::BITS - 1));
+            Ids::<I> { word: word ^ shifted, base: index * u64::BITS, rest: &[], id: PhantomData }.map(Into::into)
+        });
+        std::iter::from_fn(move || Some((edges.next()?, edges.next()? - 1)))
+    }
+
     pub fn first(&self) -> Option<I> {
         self.iter().next()
     }

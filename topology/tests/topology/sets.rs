@@ -42,6 +42,9 @@ proptest! {
 #[test]
 fn lists_are_read_loosely_and_written_as_the_kernel_does() {
     assert_eq!(cpus(" 8, 2-3,0-2 ,9\n").to_string(), "0-3,8-9");
+    for list in ["63", "63-64", "0-127", "0-62,64", "1-63,128-191,193", "8191", "0-8191"] {
+        assert_eq!(cpus(list).to_string(), list);
+    }
     assert_eq!(cpus("\n"), CpuSet::new());
     assert_eq!(format!("{:5}|", cpus("1-2")), "1-2  |");
 }

@@ -31,7 +31,7 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_CALLS_PER_CONNECTION: u32 = 32;
 /// A stream is asked for its next message only while less than this waits unsent, so a slow watcher holds little.
 const SEND_BUFFER_BYTES: usize = 16 * 1024;
-const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+const HEALTH_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) async fn serve(listener: UnixListener, handle: Handle) -> Result<(), reflection::Error> {
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -67,9 +67,9 @@ fn descriptors() -> reflection::Builder<'static> {
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
 }
 
-/// Polls, because a main loop that hangs announces nothing.
+/// It also polls, because a main loop that hangs announces nothing.
 async fn report_health(reporter: &HealthReporter, handle: &Handle) {
-    let mut reported = [None; 3];
+    let (mut reported, mut snapshots, mut kubelet) = ([None; 3], handle.snapshots.clone(), handle.kubelet.clone());
     loop {
         let ready = handle.is_ready();
         let services = [
@@ -83,6 +83,10 @@ async fn report_health(reporter: &HealthReporter, handle: &Handle) {
                 reporter.set_service_status(service, status).await;
             }
         }
-        tokio::time::sleep(HEALTH_INTERVAL).await;
+        tokio::select! {
+            Ok(()) = snapshots.changed() => {}
+            Ok(()) = kubelet.changed() => {}
+            () = tokio::time::sleep(HEALTH_INTERVAL) => {}
+        }
     }
 }

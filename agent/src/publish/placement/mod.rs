@@ -53,24 +53,20 @@ impl Publisher {
             let unless = written.filter(|_| Instant::now() < due);
             // This takes milliseconds, and the runtime's thread answers NRI.
             let prepare = move || pack(content(&snapshot, &handle, &rules)?, uid.as_deref()?, unless);
-            let Ok(Some((status, digest))) = tokio::task::spawn_blocking(prepare).await else {
-                let until = due.max(Instant::now() + LEAST_INTERVAL);
-                if let Ok(Err(_owner_has_ended)) = timeout_at(until, snapshots.changed()).await {
-                    return std::future::pending().await;
-                }
-                continue;
-            };
-            match self.write(status).await {
-                Ok(()) => {
-                    (written, failures, due) = (Some(digest), 0, Instant::now() + HEARTBEAT.unsigned_abs());
-                    sleep(LEAST_INTERVAL).await;
-                }
-                Err(error) => {
+            if let Ok(Some((status, digest))) = tokio::task::spawn_blocking(prepare).await {
+                if let Err(error) = self.write(status).await {
                     log_failure(&error, failures == 0);
                     (written, failures) = (None, failures + 1);
                     sleep(LEAST_INTERVAL).await;
                     back_off(failures, HEARTBEAT.unsigned_abs()).await;
+                    continue;
                 }
+                (written, failures, due) = (Some(digest), 0, Instant::now() + HEARTBEAT.unsigned_abs());
+                sleep(LEAST_INTERVAL).await;
+            }
+            let until = due.max(Instant::now() + LEAST_INTERVAL);
+            if let Ok(Err(_owner_has_ended)) = timeout_at(until, snapshots.changed()).await {
+                return std::future::pending().await;
             }
         }
     }
