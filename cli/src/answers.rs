@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use numapod_agent::Source;
 use numapod_api::v1;
 use numapod_node::{KubeletPolicy, Mode};
-use numapod_podspec::{Direction, PodState};
+use numapod_podspec::{Direction, PodState, Role};
 use numapod_topology::{CpuSet, NodeSet};
 
 use crate::findings::{self, Finding};
@@ -31,12 +31,11 @@ impl From<&v1::Status> for Status {
         let source = |v1::Source { name, problem }: &v1::Source| {
             (Word::read(name, Source::ALL, Source::as_str), (!problem.is_empty()).then(|| problem.clone()))
         };
-        let policies = [KubeletPolicy::None, KubeletPolicy::Static];
         Self {
             node: status.node.clone(),
             version: status.version.clone(),
             mode: mode(&status.mode),
-            kubelet_policy: Word::read(&status.kubelet_policy, policies, |it| numapod_agent::policy_name(Some(it))),
+            kubelet_policy: kubelet_policy(&status.kubelet_policy),
             ready: status.ready,
             released: status.released,
             sources: status.sources.iter().map(source).collect(),
@@ -60,6 +59,10 @@ impl Status {
 
 pub(crate) fn mode(text: &str) -> Word<Mode> {
     Word::read(text, [Mode::Enforce, Mode::Audit, Mode::Release], Mode::as_str)
+}
+
+pub(crate) fn kubelet_policy(text: &str) -> Word<KubeletPolicy> {
+    Word::read(text, [KubeletPolicy::None, KubeletPolicy::Static], |it| numapod_agent::policy_name(Some(it)))
 }
 
 pub(crate) struct Placements {
@@ -86,6 +89,7 @@ impl TryFrom<&v1::Placements> for Placements {
 pub(crate) struct Pod {
     /// `NAMESPACE/NAME`.
     pub name: String,
+    pub uid: String,
     pub state: Word<PodState>,
     pub reason: String,
     pub cpus: CpuSet,
@@ -94,6 +98,8 @@ pub(crate) struct Pod {
     pub bound_mems: NodeSet,
     /// These are only shown.
     pub containers: Vec<v1::Container>,
+    /// Its containers with CPUs of their own, by name.
+    pub exclusive: Vec<(String, CpuSet)>,
     pub applied: bool,
     pub lost_cpus: bool,
     pub pending_resize: Option<Resize>,
@@ -103,8 +109,12 @@ impl TryFrom<&v1::Pod> for Pod {
     type Error = anyhow::Error;
 
     fn try_from(pod: &v1::Pod) -> Result<Self> {
+        let is_exclusive =
+            |it: &&v1::Container| Word::read(&it.role, [Role::Exclusive], Role::as_str).known().is_some();
+        let exclusive = pod.containers.iter().filter(is_exclusive).map(|it| Ok((it.name.clone(), it.cpus.parse()?)));
         Ok(Self {
             name: format!("{}/{}", pod.namespace, pod.name),
+            uid: pod.uid.clone(),
             state: Word::read(&pod.state, PodState::ALL, PodState::as_str),
             reason: pod.reason.clone(),
             cpus: pod.cpus.parse()?,
@@ -112,6 +122,7 @@ impl TryFrom<&v1::Pod> for Pod {
             mems: pod.mems.parse()?,
             bound_mems: pod.bound_mems.parse()?,
             containers: pod.containers.clone(),
+            exclusive: exclusive.collect::<Result<_>>()?,
             applied: pod.applied,
             lost_cpus: pod.lost_cpus,
             pending_resize: pod.pending_resize.clone().map(Resize),

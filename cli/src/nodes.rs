@@ -10,13 +10,14 @@ use kube::ResourceExt;
 use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
 use numapod_fleet::{Counts, HOW_TO_TURN_ON, Malformed, Reader, Standing, Status};
+use numapod_node::KubeletPolicy;
 use serde::Serialize;
 
 use crate::cluster::{Cluster, ClusterArgs, block_on};
 use crate::core_strip::{self, strip};
 use crate::output::{Output, Table, counted, or_dash};
 use crate::verdict::Verdict;
-use crate::{fleet, object_name};
+use crate::{answers, fleet, object_name};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -129,10 +130,11 @@ fn summarize(status: Status, reader: &mut Reader) -> Result<Row, Malformed> {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut table = Table::new(["NODE", "MODE", "CORES", "FREE", "LARGEST FIT", "PLACED", "PROBLEMS"]);
+        let is_static = |policy| answers::kubelet_policy(policy).is(KubeletPolicy::Static);
         for Row { name, agent, published, problems } in &self.nodes {
             let cells = match published {
                 Some(Summary { mode, kubelet_policy, counts, cores, .. }) => [
-                    if kubelet_policy == "static" { format!("{mode}, static") } else { mode.clone() },
+                    if is_static(kubelet_policy) { format!("{mode}, {kubelet_policy}") } else { mode.clone() },
                     cores.clone(),
                     counts.free_cpus.to_string(),
                     counts.largest_fit_cpus.to_string(),

@@ -9,11 +9,11 @@ use nix::unistd::Pid;
 use numapod_api::v1;
 use numapod_node::Mode;
 use numapod_noise::watching::{self, Observation, Roots, Source, Unit, Watch};
-use numapod_podspec::Role;
 use numapod_topology::{CpuSet, Machine};
 use serde::Serialize;
 
 use crate::agent_client::{self, Socket, answer};
+use crate::answers::{Placements, Status};
 use crate::cluster::block_on;
 use crate::object_name;
 use crate::output::{HEADING, Output, Table, counted, printable};
@@ -97,39 +97,31 @@ pub(crate) fn run(args: Args) -> Result<Verdict> {
 
 async fn ask(socket: &Path, wanted: Option<&(String, String)>) -> Result<Placed> {
     let mut client = agent_client::connect(socket).await?;
-    let status = answer(client.get_status(v1::GetStatusRequest {}).await)?;
-    let placements = answer(client.list_placements(v1::ListPlacementsRequest {}).await)?;
+    let status = Status::from(&answer(client.get_status(v1::GetStatusRequest {}).await)?);
+    let Placements { node_pool, mut pods, .. } =
+        (&answer(client.list_placements(v1::ListPlacementsRequest {}).await)?).try_into()?;
+    if let Some(name) = wanted.map(|(namespace, name)| format!("{namespace}/{name}")) {
+        pods.retain(|pod| pod.name == name);
+        let Some(pod) = pods.first() else { bail!("pod {name} does not run on node {}", status.node) };
+        ensure!(!pod.exclusive.is_empty(), "pod {name} has no exclusive CPUs: {}", pod.reason);
+    }
     let (mut containers, mut unjudged) = (Vec::new(), status.unjudged);
-    let is_wanted =
-        |pod: &&v1::Pod| wanted.is_none_or(|(namespace, name)| (&pod.namespace, &pod.name) == (namespace, name));
-    for pod in placements.pods.iter().filter(is_wanted) {
-        for container in pod.containers.iter().filter(|container| container.role == Role::Exclusive.as_str()) {
-            let container = Container {
-                namespace: pod.namespace.clone(),
-                pod: pod.name.clone(),
-                pod_uid: pod.uid.clone(),
-                container: container.name.clone(),
-                cpus: container.cpus.parse()?,
-                sources: Vec::new(),
-            };
+    for pod in pods {
+        let (namespace, name) = pod.name.split_once('/').unwrap_or_default();
+        for (container, cpus) in pod.exclusive {
+            let (namespace, pod_uid) = (namespace.into(), pod.uid.clone());
+            let container = Container { namespace, pod: name.into(), pod_uid, container, cpus, sources: Vec::new() };
             if pod.applied {
                 containers.push(container);
-            } else if status.mode == Mode::Audit.as_str() {
+            } else if status.mode.is(Mode::Audit) {
                 unjudged.push(format!("{container}, as under mode audit its CPUs are only a plan"));
             } else {
                 unjudged.push(format!("{container}, as the kernel does not show it on its CPUs"));
             }
         }
     }
-    if let Some((namespace, name)) = wanted {
-        let Some(pod) = placements.pods.iter().find(is_wanted) else {
-            bail!("pod {namespace}/{name} does not run on node {}", status.node);
-        };
-        let has_cpus = pod.containers.iter().any(|container| container.role == Role::Exclusive.as_str());
-        ensure!(has_cpus, "pod {namespace}/{name} has no exclusive CPUs: {}", pod.reason);
-    }
     let machine = agent_client::cpu_layout(&mut client).await?;
-    Ok(Placed { containers, unjudged, node_pool: placements.shared_cpus.parse()?, machine })
+    Ok(Placed { containers, unjudged, node_pool, machine })
 }
 
 /// The other hardware threads of the cores that `cpus` are on.

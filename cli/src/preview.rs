@@ -4,11 +4,11 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use numapod_fleet::{Malformed, Reader, Status};
-use numapod_node::{Mode, PodPreview};
+use numapod_node::{KubeletPolicy, Mode, PodPreview};
 use numapod_podspec::PodState;
 use serde::Serialize;
 
-use crate::answers::is_owed_cpus;
+use crate::answers::{self, is_owed_cpus};
 use crate::cluster::{Cluster, ClusterArgs, block_on};
 use crate::fleet::{self, Published};
 use crate::object_name;
@@ -55,7 +55,7 @@ async fn read(cluster: &Cluster, args: &Args) -> Result<Preview> {
     let chosen = args.filters.choose(cluster).await?;
     let (mut preview, mut reader, mut has_audit) = (Preview::default(), Reader::default(), false);
     let add = |name: &str, status: Result<Status, Malformed>| {
-        let is_audit = status.as_ref().map_or(true, |status| status.mode == Mode::Audit.as_str());
+        let is_audit = status.as_ref().map_or(true, |status| answers::mode(&status.mode).is(Mode::Audit));
         if !is_audit || args.node.as_deref().is_some_and(|node| node != name) {
             return;
         }
@@ -101,7 +101,8 @@ impl fmt::Display for Preview {
 
 impl fmt::Display for NodePreview {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let remark = if self.kubelet_policy == "static" { ", once the kubelet's CPU policy is none" } else { "" };
+        let is_static = answers::kubelet_policy(&self.kubelet_policy).is(KubeletPolicy::Static);
+        let remark = if is_static { ", once the kubelet's CPU policy is none" } else { "" };
         writeln!(f, "{HEADING}{}{HEADING:#}{remark}", printable(&self.name))?;
         let mut table = Table::new(["POD", "CONTAINER", "ROLE", "NOW", "UNDER ENFORCE", "LOSES"]);
         let mut pods = Vec::from_iter(&self.pods);

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use numapod_fleet::{Arrival, points, score};
 use numapod_manifest::Spec;
+use numapod_podspec::Requests;
 
 use super::site::Site;
 use crate::output::counted;
@@ -15,17 +16,13 @@ const MAX_REASONS: usize = 3;
 
 /// Of equally good nodes the first, where the scheduler takes any.
 pub(super) fn choose(sites: &[Site], spec: &Spec, now: Timestamp) -> Option<usize> {
-    let (mut arrival, requests) = (Arrival::new(&spec.facts), spec.facts.requests(&spec.facts.desired));
-    let hugepages = spec.facts.hugepages(&spec.facts.desired);
+    let (mut arrival, requests) = (Arrival::new(&spec.facts), Requests::of(&spec.facts));
     let of_site = |(index, site): (usize, &Site)| {
-        if !site.room.holds(requests, &hugepages)
-            || site.refusal(&spec.pod).is_some()
-            || site.devices_left.refusal(&spec.facts).is_some()
-        {
+        if site.room.refusal(&requests).is_some() || site.refusal(&spec.pod).is_some() {
             return None;
         }
         let verdict = arrival.judge(site.published(), now);
-        let requested = site.allocatable.saturating_sub(site.room.left()).saturating_add(requests);
+        let requested = site.allocatable.saturating_sub(site.room.left()).saturating_add(requests.resources);
         let points = points(if arrival.wants_cpus() { score(verdict) } else { 0 }, site.allocatable, requested);
         (verdict.is_ok() || !arrival.is_required()).then_some((points, Reverse(index)))
     };
@@ -35,9 +32,9 @@ pub(super) fn choose(sites: &[Site], spec: &Spec, now: Timestamp) -> Option<usiz
 /// For a pod that [`choose`] found no node for.
 pub(super) fn why_none(sites: &[Site], spec: &Spec, now: Timestamp) -> String {
     let (mut arrival, mut nodes_by_reason) = (Arrival::new(&spec.facts), BTreeMap::<String, Vec<&str>>::new());
+    let requests = Requests::of(&spec.facts);
     for site in sites {
-        let reason = site.refusal(&spec.pod).or_else(|| site.room.clone().admit(&spec.facts, None).err());
-        let reason = reason.or_else(|| site.devices_left.refusal(&spec.facts));
+        let reason = site.refusal(&spec.pod).or_else(|| Some(site.room.refusal(&requests)?.to_string()));
         let reason = reason.or_else(|| arrival.why_refused(site.published(), now)).unwrap_or_default();
         nodes_by_reason.entry(reason).or_default().push(&site.name);
     }

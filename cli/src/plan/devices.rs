@@ -1,12 +1,12 @@
-//! The devices of a plan's nodes: those that `--device` gives, and how many each node has left.
+//! The devices that `--device` gives a plan's nodes, and those that the plan leaves out.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use numapod_manifest::{Action, PodName};
 use numapod_planner::DeviceCounts;
-use numapod_podspec::{PodFacts, is_extended_resource};
+use numapod_podspec::is_extended_resource;
 use numapod_topology::{Machine, NodeId, NodeSet};
 
 /// One `--device`.
@@ -41,49 +41,6 @@ pub(super) fn of_machine(args: &[DeviceArg], machine: &Machine) -> Result<Device
         }
     }
     Ok(devices)
-}
-
-/// How many a node has left of each extended resource that is planned. A pod may have any amount of the others.
-#[derive(Clone, Default)]
-pub(super) struct DevicesLeft(pub BTreeMap<String, u64>);
-
-impl DevicesLeft {
-    pub(super) fn of(devices: &DeviceCounts) -> Self {
-        let total = |nodes: &BTreeMap<NodeId, u32>| nodes.values().copied().map(u64::from).sum();
-        Self(devices.iter().map(|(resource, nodes)| (resource.clone(), total(nodes))).collect())
-    }
-
-    pub(super) fn refusal(&self, pod: &PodFacts) -> Option<String> {
-        self.0.iter().find_map(|(resource, &left)| {
-            let asked = asked(pod, resource);
-            (asked > left).then(|| format!("it asks for {asked} of {resource}, and the node has {left} left"))
-        })
-    }
-
-    pub(super) fn resize_refusal(&self, before: &PodFacts, after: &PodFacts) -> Option<String> {
-        let resource = self.0.keys().find(|resource| asked(before, resource) != asked(after, resource))?;
-        Some(format!("a resize cannot change its {resource}; delete the pod first"))
-    }
-
-    pub(super) fn take(&mut self, pod: &PodFacts) {
-        self.change(pod, u64::saturating_sub);
-    }
-
-    pub(super) fn give_back(&mut self, pod: &PodFacts) {
-        self.change(pod, u64::saturating_add);
-    }
-
-    fn change(&mut self, pod: &PodFacts, by: fn(u64, u64) -> u64) {
-        for request in pod.device_requests() {
-            if let Some(left) = self.0.get_mut(request.resource) {
-                *left = by(*left, request.count.into());
-            }
-        }
-    }
-}
-
-fn asked(pod: &PodFacts, resource: &str) -> u64 {
-    pod.device_requests().iter().filter(|it| it.resource == resource).map(|it| u64::from(it.count)).sum()
 }
 
 /// What the steps' pods ask for and `is_planned` does not hold for, in the order of the alphabet. DRA claims never are.

@@ -11,7 +11,6 @@ use numapod_fleet::{Constraints, Reader, Standing};
 use numapod_manifest::{Action, PodName};
 use numapod_podspec::{Capacity, ConditionReason, Headroom, PodFacts, is_extended_resource, quantity};
 
-use super::devices::DevicesLeft;
 use super::simulation::{Resident, Simulation};
 use super::site::Site;
 use crate::cluster::{Cluster, PODS_THAT_COUNT};
@@ -23,9 +22,10 @@ pub(super) async fn read(cluster: &Cluster, steps: &[(PodName, Action)]) -> Resu
     let (mut sites, countings): (Vec<Site>, Vec<_>) = nodes.into_iter().collect::<Result<_>>()?;
     ensure!(!sites.is_empty(), "the cluster has no nodes");
     // A node that does not list what another offers has none of it.
-    let offered = HashSet::<String>::from_iter(sites.iter().flat_map(|site| site.devices_left.0.keys().cloned()));
+    let offered =
+        HashSet::<String>::from_iter(sites.iter().flat_map(|site| site.room.extended_resources().map(Into::into)));
     for site in &mut sites {
-        offered.iter().for_each(|resource| _ = site.devices_left.0.entry(resource.clone()).or_default());
+        offered.iter().for_each(|resource| site.room.add_extended(resource, 0));
     }
     let positions: HashMap<String, usize> = sites.iter().map(|site| site.name.clone()).zip(0..).collect();
     let mut simulation = Simulation::on_nodes(sites);
@@ -36,9 +36,8 @@ pub(super) async fn read(cluster: &Cluster, steps: &[(PodName, Action)]) -> Resu
     let add_pod = |pod: Pod| {
         let site = pod.spec.as_ref().and_then(|spec| positions.get(spec.node_name.as_ref()?));
         let Some((&site, facts)) = site.zip(PodFacts::read(&pod).ok()) else { return };
-        let Site { room, devices_left, pods_left, .. } = &mut simulation.sites[site];
+        let Site { room, pods_left, .. } = &mut simulation.sites[site];
         room.count(&facts, countings[site]);
-        devices_left.take(&facts);
         *pods_left = pods_left.saturating_sub(1);
         let name = PodName { namespace: facts.namespace.clone(), name: facts.name.clone() };
         match facts.condition.as_ref().map(|condition| condition.reason) {
@@ -82,14 +81,13 @@ pub(super) async fn read(cluster: &Cluster, steps: &[(PodName, Action)]) -> Resu
 fn site_of(node: Node) -> Result<(Site, numapod_podspec::Counting)> {
     let name = node.name_any();
     let read = Headroom::of_node(&node).and_then(|room| Ok((room, Capacity::of_node(&node)?.counting)));
-    let (room, counting) = read.with_context(|| format!("node {name}"))?;
+    let (mut room, counting) = read.with_context(|| format!("node {name}"))?;
     let pods = node.status.as_ref().and_then(|status| status.allocatable.as_ref()?.get("pods"));
     let pods_left = pods.and_then(|pods| pods.0.parse().ok()).unwrap_or(u32::MAX);
     let allocatable = node.status.iter().flat_map(|status| status.allocatable.iter().flatten());
-    let extended = allocatable.filter(|(name, _)| is_extended_resource(name));
-    let devices_left = DevicesLeft(
-        extended.map(|(name, count)| (name.clone(), quantity::parse_bytes(&count.0).unwrap_or(0))).collect(),
-    );
+    for (resource, count) in allocatable.filter(|(name, _)| is_extended_resource(name)) {
+        room.add_extended(resource, quantity::parse_bytes(&count.0).unwrap_or(0));
+    }
     let constraints = Some(Constraints::of(node));
-    Ok((Site { name, node: None, allocatable: room.left(), room, devices_left, pods_left, constraints }, counting))
+    Ok((Site { name, node: None, allocatable: room.left(), room, pods_left, constraints }, counting))
 }

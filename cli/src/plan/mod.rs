@@ -94,7 +94,7 @@ fn offline(args: &Args) -> Result<Plan> {
     let mut allocator = Allocator::new(machine, reserved).with_strict_reservation(config.strict_reservation);
     allocator.set_devices(devices);
     let site = Site::of_machine(allocator, config.rules(), args.max_pods.get());
-    let unplanned_devices = devices::unplanned(&script.steps, |name| site.devices_left.0.contains_key(name));
+    let unplanned_devices = devices::unplanned(&script.steps, |name| site.counts(name));
     let plan = match args.nodes {
         Some(count) => node_count::plan(&site, count, script.steps),
         None => Simulation::on_machine(site).run(&script.steps),
@@ -109,7 +109,7 @@ async fn in_cluster(args: &Args) -> Result<Plan> {
     config.defaults.memory = numapod_podspec::MemoryPolicy::Bind;
     let script = read_script(args, &config, cluster.client.default_namespace())?;
     let simulation = live::read(&cluster, &script.steps).await?;
-    let is_planned = |name: &str| simulation.sites.iter().any(|site| site.devices_left.0.contains_key(name));
+    let is_planned = |name: &str| simulation.sites.iter().any(|site| site.counts(name));
     let unplanned_devices = devices::unplanned(&script.steps, is_planned);
     Ok(Plan { unplanned_devices, ..simulation.run(&script.steps) })
 }

@@ -78,14 +78,8 @@ impl Simulation {
 
     fn apply(&mut self, name: PodName, spec: &Spec, index: usize) {
         let (before, site, number) = (self.residents.get(&name), &mut self.sites[index], self.steps.len());
-        let refusal = match before {
-            None => site.devices_left.refusal(&spec.facts),
-            Some(before) => site.devices_left.resize_refusal(&before.facts, &spec.facts),
-        };
-        if let Some(reason) = refusal.or_else(|| site.room.admit(&spec.facts, before.map(|it| &it.facts)).err()) {
+        if let Err(reason) = site.room.admit(&spec.facts, before.map(|it| &it.facts)) {
             return self.note(&name, Some(index), Outcome::Rejected, reason, Vec::new());
-        } else if before.is_none() {
-            site.devices_left.take(&spec.facts);
         }
         site.pods_left = site.pods_left.saturating_sub(before.is_none().into());
         let key = before.map_or_else(|| name.to_string(), |before| before.facts.cgroup_uid.clone());
@@ -113,7 +107,6 @@ impl Simulation {
         };
         let site = &mut self.sites[index];
         site.room.release(&facts);
-        site.devices_left.give_back(&facts);
         site.pods_left = site.pods_left.saturating_add(1);
         let unblocked = site.placing_mut(self.now).map(|node| node.apply(&facts.cgroup_uid, None, Rank::default()));
         let reason =

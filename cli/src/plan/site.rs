@@ -9,8 +9,6 @@ use numapod_planner::Allocator;
 use numapod_podspec::{Headroom, Resources, Rules};
 use numapod_topology::MemoryKind;
 
-use super::devices::DevicesLeft;
-
 #[derive(Clone)]
 pub(super) struct Site {
     pub name: String,
@@ -19,7 +17,6 @@ pub(super) struct Site {
     pub allocatable: Resources,
     /// What the scheduler and the kubelet let pods request, before numapod sees them.
     pub room: Headroom,
-    pub devices_left: DevicesLeft,
     /// How many more pods it takes.
     pub pods_left: u32,
     /// `None` for a node that is made up, which every pod's selectors are taken to mean.
@@ -28,22 +25,21 @@ pub(super) struct Site {
 
 impl Site {
     pub(super) fn of_machine(allocator: Allocator, rules: Rules, pods_left: u32) -> Self {
-        let (machine, devices_left) = (allocator.machine(), DevicesLeft::of(&allocator.devices().allocatable));
+        let machine = allocator.machine();
         let cpu_millis = u64::from((machine.online() - allocator.reserved()).count()) * 1000;
         let mut room = Headroom::new(Resources { cpu_millis, memory_bytes: 0 }, Resources::default());
         for node in machine.nodes().iter().filter(|node| node.memory_kind != MemoryKind::Gpu) {
             room.add(Resources { cpu_millis: 0, memory_bytes: node.memory_bytes }, &node.hugepages);
         }
-        let node = Node::planned(allocator, Arc::new(rules));
-        Self {
-            name: String::new(),
-            node: Some(Ok(node)),
-            allocatable: room.left(),
-            room,
-            devices_left,
-            pods_left,
-            constraints: None,
+        for (resource, nodes) in &allocator.devices().allocatable {
+            room.add_extended(resource, nodes.values().copied().map(u64::from).sum());
         }
+        let node = Node::planned(allocator, Arc::new(rules));
+        Self { name: String::new(), node: Some(Ok(node)), allocatable: room.left(), room, pods_left, constraints: None }
+    }
+
+    pub(super) fn counts(&self, resource: &str) -> bool {
+        self.room.extended_resources().any(|name| name == resource)
     }
 
     pub(super) fn published(&self) -> Option<Result<&Node, &Malformed>> {

@@ -32,7 +32,7 @@ pub use container::{ContainerFacts, ContainerKind};
 pub use error::Error;
 pub use extended::is_extended_resource;
 pub use facts::{PodFacts, Qos};
-pub use headroom::Headroom;
+pub use headroom::{Headroom, Requests};
 pub use intent::Intent;
 pub use layout::{Layout, Role, layout};
 pub use pending::{PendingReason, PendingResize, ResizeConditions};
