@@ -83,7 +83,7 @@ impl Writer {
 
     /// Gives an event for each container whose CPUs read differently now.
     pub(crate) fn update(&mut self, node: &Node) -> Vec<Event> {
-        let mut told = Vec::new();
+        let mut events = Vec::new();
         self.written.retain(|(uid, container), written| {
             let (assigned, pod) = (node.assigned(uid, container), self.folders.0.join(&**uid));
             let result = match &assigned {
@@ -97,7 +97,7 @@ impl Writer {
                 }
                 _ => return true,
             };
-            told.extend(matches!(result, Ok(true)).then(|| Event::Told(uid.clone(), container.clone())));
+            events.extend(matches!(result, Ok(true)).then(|| Event::AssignedWritten(uid.clone(), container.clone())));
             let result = result.map(|_| assigned).map_err(|error| error.to_string());
             if let Some(error) = result.as_ref().err().filter(|_| result != *written) {
                 tracing::warn!(pod = &**uid, container, "cannot tell the container of its CPUs: {error}");
@@ -105,7 +105,7 @@ impl Writer {
             *written = result;
             true
         });
-        told
+        events
     }
 }
 

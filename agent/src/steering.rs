@@ -123,7 +123,7 @@ fn goal(snapshot: &Snapshot, steer: &BTreeSet<Steer>) -> Option<Goal> {
     Some(Goal {
         steer: steer.clone(),
         exclusive: allocation.numa.iter().flat_map(|node| [&node.exclusive, &node.pod_pool]).collect::<CpuSet>(),
-        node_pool: Some(pool - machine.isolated()).filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| pool.clone()),
+        housekeeping: Some(pool - machine.isolated()).filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| pool.clone()),
         numa_nodes: machine.nodes().iter().map(|node| (node.id, node.cpus.clone())).collect(),
     })
 }

@@ -38,12 +38,12 @@ fn large_node(binary: &Path) -> (Node, Host) {
 
 /// Two CPUs of each `stride` are exclusive, on both NUMA nodes.
 fn goal(stride: u32) -> Goal {
-    let (exclusive, node_pool) = (0..CPUS).map(CpuId).partition(|cpu| cpu.0 % stride >= stride - 2);
+    let (exclusive, housekeeping) = (0..CPUS).map(CpuId).partition(|cpu| cpu.0 % stride >= stride - 2);
     let half = |id| (NodeId(id), (id * CPUS / 2..(id + 1) * CPUS / 2).map(CpuId).collect());
     Goal {
         steer: [Steer::Interrupts, Steer::Workqueues].into(),
         exclusive,
-        node_pool,
+        housekeeping,
         numa_nodes: [0, 1].map(half).into(),
     }
 }

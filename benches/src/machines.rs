@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use numapod_planner::{Allocator, reserved_cpus};
-use numapod_topology::{Machine, Parts};
+use numapod_topology::{Description, Machine, Parts};
 
 /// A name, and hwloc's synthetic description.
 pub type Shape = (&'static str, &'static str);
@@ -18,7 +18,7 @@ pub const MANY_NODES: Shape = ("256 threads, 64 nodes", "group:4 group:4 pack:4 
 /// An empty machine with one reserved CPU. Synthetic machines have no distances, so its nodes are
 /// given those of a tree: nearest within each 4, then within each 16.
 pub fn allocator((_, description): Shape) -> Allocator {
-    let flat = Machine::synthetic(description).expect("the description is valid");
+    let flat = Description::synthetic(description).expect("the description is valid").machine;
     let distance = |from: usize, to: usize| match from ^ to {
         0 => 10,
         1..4 => 12,

@@ -48,11 +48,6 @@ impl Machine {
         Ok(Description::detect()?.machine)
     }
 
-    /// See [`Description::synthetic`].
-    pub fn synthetic(description: &str) -> Result<Self, Error> {
-        Ok(Description::synthetic(description)?.machine)
-    }
-
     /// Reads the XML of hwloc 2 or 3, as `lstopo` and [`Description`] write it.
     pub fn from_xml(xml: &str) -> Result<Self, Error> {
         Self::new(xml::read(xml)?.into_parts())

@@ -40,7 +40,7 @@ mod tests {
         };
         let pods = pods.iter().map(|&(uid, cpus, is_recorded)| (CgroupId::Pod(uid.into()), state(cpus, is_recorded)));
         let states = pods.chain([(CgroupId::Qos(QosClass::BestEffort), state(pool.0, pool.1))]).collect();
-        let machine = Machine::synthetic("[numa(memory=16GiB)] core:8 pu:1").unwrap();
+        let machine = numapod_topology::Description::synthetic("[numa(memory=16GiB)] core:8 pu:1").unwrap().machine;
         foreign(&states, &machine).iter().map(|(id, _)| id.pod_uid().unwrap().to_string()).collect()
     }
 

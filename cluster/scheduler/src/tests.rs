@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use numapod_fleet::{Claims, Layout, Malformed, Reader, Refusal, Status};
 use numapod_planner::Allocator;
 use numapod_podspec::{PodFacts, Rules};
-use numapod_topology::Machine;
+use numapod_topology::Description;
 use serde_json::{Value, json};
 
 use crate::ledger::Ledger;
@@ -48,7 +48,7 @@ fn with(mut pod: Value, pointer: [&str; 2], value: &str) -> Value {
 
 impl Cluster {
     fn of(names: &[&'static str]) -> Self {
-        let machine = Arc::new(Machine::synthetic("pack:2 [numa(memory=16GiB)] core:8 pu:1").unwrap());
+        let machine = Arc::new(Description::synthetic("pack:2 [numa(memory=16GiB)] core:8 pu:1").unwrap().machine);
         let agents = names.iter().map(|&name| (name, Allocator::new(machine.clone(), "0".parse().unwrap())));
         let mut cluster = Self {
             ledger: Ledger::default(),

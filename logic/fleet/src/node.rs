@@ -178,7 +178,7 @@ impl Node {
             allocator.request(&pod.cgroup_uid, demand, pod.rank());
             for (uid, cpus) in leaving {
                 let placement = Placement { cpus: &cpus & &allocator.free(), ..Placement::default() };
-                let _is_free = allocator.restore(&uid, Claim::holding(placement));
+                let _is_free = allocator.restore(&uid, Claim::placeholder(placement));
             }
         });
     }

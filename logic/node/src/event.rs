@@ -38,7 +38,7 @@ pub enum Event {
     /// The runtime's word on a container. It counts only once the container's cgroup has been seen.
     Container(RuntimeContainer),
     /// A container's `assigned.cpuset` has just been replaced: the pod's UID, and the container's name.
-    Told(Arc<str>, String),
+    AssignedWritten(Arc<str>, String),
     /// The runtime has just reported every running container, or cannot be reached.
     RuntimeConnected(bool),
     /// Never sent under the cgroupfs driver.

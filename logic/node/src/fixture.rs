@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use numapod_cgroupv2::{CgroupId, CgroupState, CpuMax, QosClass, Setting, values};
 use numapod_podspec::{Counting, PodFacts, Qos, Resources, Rules};
-use numapod_topology::{CpuSet, Machine};
+use numapod_topology::{CpuSet, Description};
 use serde_json::{Value, json};
 
 use crate::claims::{Claims, allocate};
@@ -98,7 +98,9 @@ impl Fixture {
                 repair,
                 own_pod: None,
             },
-            observed: Observed::new(Arc::new(Machine::synthetic("[numa(memory=16GiB)] core:8 pu:1").unwrap())),
+            observed: Observed::new(Arc::new(
+                Description::synthetic("[numa(memory=16GiB)] core:8 pu:1").unwrap().machine,
+            )),
             files: [CgroupId::Root, BURSTABLE, BEST_EFFORT].map(|id| (id, CgroupState::default())).into(),
             claims: None,
             history: History::default(),

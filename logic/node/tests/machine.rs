@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use numapod_cgroupv2::CgroupId;
 use numapod_node::{Event, Isolation, KubeletReport, Mode, Node, NodeResources, Quota, Settings};
 use numapod_podspec::{Counting, Resources, Rules};
-use numapod_topology::{CpuSet, Machine};
+use numapod_topology::{CpuSet, Description, Machine};
 
 fn machine(memory: &str) -> Machine {
-    Machine::synthetic(&format!("[numa(memory={memory})] core:8 pu:1")).expect("a valid machine")
+    Description::synthetic(&format!("[numa(memory={memory})] core:8 pu:1")).expect("a valid machine").machine
 }
 
 fn set(list: &str) -> CpuSet {

@@ -1,4 +1,7 @@
 //! The order in which changes reach the allocator. The agent and `numapod plan` both go through here.
+//!
+//! The scheduler and the controller book one pod at a time on a copy of a node's claims. There is no order to choose
+//! then, and only that node's agent may settle a resize or retry a waiting pod, so they call `request` alone.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

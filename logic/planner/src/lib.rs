@@ -45,5 +45,5 @@ pub use outlook::{Fit, Outlook};
 pub use page::Page;
 pub use placement::{Charge, Claim, Found, Placement, State};
 pub use reason::Reason;
-pub use reserved::{node_pool, reserved_cpus};
+pub use reserved::reserved_cpus;
 pub use usage::{LargestFit, MemoryUsage, NodeUsage};

@@ -91,21 +91,39 @@ impl Outlook {
 
     /// `None` where counts cannot tell.
     fn fit_by_counts(&self, demand: &Demand) -> Option<Option<Fit>> {
+        // Every field is named, so that a new rule does not compile until it is known whether counts can tell.
+        let Demand {
+            device_nodes,
+            memory_nodes,
+            isolated_cpus,
+            spread,
+            core_kind,
+            single_node,
+            whole_cores,
+            exclusive,
+            budget: _,
+            needs_pool: _,
+            memory_bytes: _,
+            hugepages: _,
+            bind_memory: _,
+            container_device_nodes: _,
+            near: _,
+        } = demand;
         let geometry = self.allocator.geometry();
-        let has_home = !demand.device_nodes.is_empty() || !demand.memory_nodes.is_empty();
-        let may_be_isolated = demand.isolated_cpus == IsolatedCpus::Only
+        let has_home = !device_nodes.is_empty() || !memory_nodes.is_empty();
+        let may_be_isolated = *isolated_cpus == IsolatedCpus::Only
             || (!geometry.machine.isolated().is_empty()
-                && demand.exclusive.iter().any(|&(_, cpus)| demand.prefers_isolated(cpus)));
-        let is_choosy = demand.spread != Spread::Off
-            || (demand.core_kind == CoreKind::Fastest && geometry.fastest != *geometry.machine.online());
+                && exclusive.iter().any(|&(_, cpus)| demand.prefers_isolated(cpus)));
+        let is_choosy = *spread != Spread::Off
+            || (*core_kind == CoreKind::Fastest && geometry.fastest != *geometry.machine.online());
         let has_nodeless_cpus = geometry.domains.len() > geometry.machine.nodes().len();
         if has_home || is_choosy || may_be_isolated || has_nodeless_cpus || demand.cpus() == 0 || flaw(demand).is_some()
         {
             return None;
         }
-        let shares = demand.exclusive.iter().map(|&(_, cpus)| cpus).filter(|&cpus| demand.whole_cores && cpus > 0);
+        let shares = exclusive.iter().map(|&(_, cpus)| cpus).filter(|&cpus| *whole_cores && cpus > 0);
         let want = Want { whole: shares.collect(), ..Want::any(demand.cpus()) };
-        if demand.single_node && self.free.iter().all(|stock| stock.cpus < want.cpus) {
+        if *single_node && self.free.iter().all(|stock| stock.cpus < want.cpus) {
             return Some(None);
         }
         let needs = self.allocator.ledger().needs(geometry, demand);
@@ -117,7 +135,7 @@ impl Outlook {
         let alone = self.free.iter().enumerate().filter(|&(domain, stock)| holds(stock, &[domain]));
         if let Some(tightest) = alone.map(|(_, stock)| stock.cpus).min() {
             return fit(true, tightest);
-        } else if demand.single_node {
+        } else if *single_node {
             return Some(None);
         }
         let mut domains = Domains::from_iter(0..self.free.len());

@@ -66,7 +66,7 @@ pub struct Claim {
 
 impl Claim {
     /// One that only keeps others off this placement.
-    pub fn holding(placement: Placement) -> Self {
+    pub fn placeholder(placement: Placement) -> Self {
         let demand = Demand { budget: Some(placement.cpus.count()), ..Demand::default() };
         let (rank, draining, reason) = Default::default();
         Self { demand, rank, state: State::Placed, placement: Some(placement), draining, reason }

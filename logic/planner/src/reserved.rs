@@ -13,7 +13,7 @@ pub fn reserved_cpus(machine: &Machine, named: Option<&CpuSet>, kept_back: u32, 
 
 /// Every online CPU that is neither held nor isolated. If there is none, one CPU stands in, outside `held` where
 /// possible: the kernel would take an empty set to mean every CPU.
-pub fn node_pool(machine: &Machine, held: &CpuSet) -> CpuSet {
+pub(crate) fn node_pool(machine: &Machine, held: &CpuSet) -> CpuSet {
     let pool = &(machine.online() - held) - machine.isolated();
     if !pool.is_empty() {
         return pool;

@@ -40,7 +40,7 @@ pub(crate) struct Ban {
     /// Tells one run of irqbalance from the next, which has forgotten the ban.
     pub instance: String,
     pub original: CpuSet,
-    pub told: CpuSet,
+    pub wanted: CpuSet,
     /// What irqbalance may still show, as it takes a ban up only at its next scan.
     pub earlier: Vec<CpuSet>,
 }

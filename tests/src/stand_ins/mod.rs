@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use numapod_fleet::{Claims, Counts, Layout, NodePlacement, Packed, Status};
 use numapod_planner::{Allocator, Change, Rank, State};
 use numapod_podspec::{PodFacts, Rules};
-use numapod_topology::Machine;
+use numapod_topology::Description;
 use serde_json::{Value, json};
 
 pub use self::fleet::{Fleet, Seen};
@@ -28,7 +28,7 @@ pub fn facts(pod: &Value) -> PodFacts {
 impl StandIn {
     /// With CPU 0 reserved. `machine` is in hwloc's synthetic form.
     pub fn new(name: &str, machine: &str) -> Self {
-        let machine = Arc::new(Machine::synthetic(machine).expect("a synthetic machine"));
+        let machine = Arc::new(Description::synthetic(machine).expect("a synthetic machine").machine);
         Self { name: name.into(), allocator: Allocator::new(machine, "0".parse().expect("a CPU list")) }
     }
 

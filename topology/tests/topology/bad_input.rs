@@ -81,7 +81,7 @@ fn absurd_synthetic_machines_are_refused() {
         ("memcache:2 pu:1", "cannot be a level"),
         ("sockets:2 cores:4", "hwloc does not know"),
     ] {
-        let error = Machine::synthetic(description).unwrap_err().to_string();
+        let error = Description::synthetic(description).unwrap_err().to_string();
         assert!(error.contains(message), "{description}: {error}");
     }
 }

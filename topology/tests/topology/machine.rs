@@ -14,7 +14,7 @@ fn node(id: u32, list: &str) -> NumaNode {
 
 #[test]
 fn a_synthetic_machine_has_its_nodes_caches_and_siblings() {
-    let machine = Machine::synthetic(EPYC_NPS4).unwrap();
+    let machine = Description::synthetic(EPYC_NPS4).unwrap().machine;
     assert_eq!((machine.nodes().len(), machine.l3_groups().len(), machine.cores().len()), (8, 24, 192));
     assert_eq!(machine.nodes()[1].cpus, cpus("24-47,216-239"));
     assert_eq!(machine.nodes()[1].memory_bytes, 192 << 30);
@@ -38,26 +38,28 @@ fn sizes_are_spelled_as_in_kubernetes_or_in_hwloc() {
         ("8192", 8192),
         ("0x2000", 8192),
     ] {
-        let machine = Machine::synthetic(&format!("pack:1 [numa(memory={size})] l3:1(size=32Mi) pu:1")).unwrap();
+        let machine =
+            Description::synthetic(&format!("pack:1 [numa(memory={size})] l3:1(size=32Mi) pu:1")).unwrap().machine;
         assert_eq!(machine.nodes()[0].memory_bytes, bytes, "{size}");
     }
 }
 
 #[test]
 fn a_thread_in_no_core_is_a_core_of_its_own() {
-    assert_eq!(Machine::synthetic("pack:2 pu:3").unwrap().cores().len(), 6);
+    assert_eq!(Description::synthetic("pack:2 pu:3").unwrap().machine.cores().len(), 6);
 }
 
 #[test]
 fn memory_attached_above_the_packages_has_no_cpus() {
-    let machine = Machine::synthetic("[numa(memory=64GiB)] pack:2 [numa(memory=8GiB)] core:2 pu:1").unwrap();
+    let machine =
+        Description::synthetic("[numa(memory=64GiB)] pack:2 [numa(memory=8GiB)] core:2 pu:1").unwrap().machine;
     let sizes: Vec<_> = machine.nodes().iter().map(|node| (node.cpus.len(), node.memory_bytes >> 30)).collect();
     assert_eq!(sizes, [(2, 8), (2, 8), (0, 64)]);
 }
 
 #[test]
 fn a_node_may_have_cpus_and_no_memory() {
-    let machine = Machine::synthetic("pack:2 [numa(memory=0)] core:2 pu:1").unwrap();
+    let machine = Description::synthetic("pack:2 [numa(memory=0)] core:2 pu:1").unwrap().machine;
     assert_eq!(machine.nodes()[1], node(1, "2-3"));
 }
 
@@ -72,7 +74,7 @@ fn hugepages_are_counted_apart_from_ordinary_memory() {
 
 #[test]
 fn offline_cpus_leave_their_cores_caches_and_nodes() {
-    let machine = Machine::synthetic("pack:2 [numa] l3:1 core:2 pu:2").unwrap().with_isolated(cpus("3-5"));
+    let machine = Description::synthetic("pack:2 [numa] l3:1 core:2 pu:2").unwrap().machine.with_isolated(cpus("3-5"));
     let machine = machine.without(&cpus("0-3,5"));
     assert_eq!(machine.online(), &cpus("4,6-7"));
     assert_eq!(machine.isolated(), &cpus("4"));
@@ -105,7 +107,7 @@ fn a_cpu_in_two_cores_is_refused() {
 
 #[test]
 fn a_machine_survives_json() {
-    let machine = Machine::synthetic(EPYC_NPS4).unwrap().with_isolated(cpus("5"));
+    let machine = Description::synthetic(EPYC_NPS4).unwrap().machine.with_isolated(cpus("5"));
     assert_eq!(serde_json::from_str::<Machine>(&serde_json::to_string(&machine).unwrap()).unwrap(), machine);
 }
 

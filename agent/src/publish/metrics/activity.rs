@@ -13,7 +13,7 @@ use crate::publish::names::policy_name;
 /// Zeros are written where the label's values are known beforehand, so that `increase` sees the first event.
 pub(super) fn counters(page: &mut Page, counters: &Counters) -> fmt::Result {
     let mut repairs = counters.repairs.clone();
-    for file in [File::Cpus, File::Mems, File::CpuMax, File::CpuWeight, File::MemoryMax] {
+    for file in File::FIXED {
         repairs.entry(file).or_default();
     }
     let repairs = repairs.into_iter().map(|(file, count)| (label("file", file), count));

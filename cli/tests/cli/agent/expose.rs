@@ -10,7 +10,7 @@ fn folder(node: &Node, pod: &str, container: &str) -> PathBuf {
     node.runtime.adjustments[&(pod.into(), container.into())].mounts[0].source.clone().into()
 }
 
-fn told(node: &Node, pod: &str, container: &str) -> CpuSet {
+fn assigned(node: &Node, pod: &str, container: &str) -> CpuSet {
     set(&fs::read_to_string(folder(node, pod, container).join("assigned.cpuset")).unwrap())
 }
 
@@ -20,8 +20,8 @@ fn with_grace(cpu: &str, seconds: &str) -> Manifest {
 
 #[track_caller]
 fn until_told(node: &mut Node, count: usize) -> CpuSet {
-    node.until("the file follows", |node| holds(told(node, "db", "app").len() == count));
-    told(node, "db", "app")
+    node.until("the file follows", |node| holds(assigned(node, "db", "app").len() == count));
+    assigned(node, "db", "app")
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn each_container_gets_a_folder_of_its_own_that_follows_its_cpus_until_the_pod_g
     let ([mount], [variable]) = (&adjustment.mounts[..], &adjustment.env[..]) else { panic!("{adjustment:?}") };
     assert!(mount.destination == "/run/numapod" && mount.options.contains(&"ro".into()), "{mount:?}");
     assert_eq!((variable.name.as_str(), set(&variable.value)), ("NUMAPOD_CPUS", two.clone()));
-    assert_eq!([told(&node, "db", "app"), told(&node, "db", "side")], [two.clone(), set("")]);
+    assert_eq!([assigned(&node, "db", "app"), assigned(&node, "db", "side")], [two.clone(), set("")]);
     let folder = folder(&node, "db", "app");
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
     assert_eq!(fs::read_to_string(folder.join("assigned.memset")).unwrap(), "0");
@@ -68,7 +68,7 @@ fn a_shrink_is_shown_at_once_and_made_after_the_grace_period_also_by_the_next_ag
             node.start_agent();
         }
         node.until("the CPUs leave", |node| {
-            assert_eq!(told(node, "db", "app"), one);
+            assert_eq!(assigned(node, "db", "app"), one);
             let neighbour = node.cpus("burstable", "app");
             let cpus = node.cpus("db", "app");
             assert!(cpus == one || (cpus == four && neighbour.is_disjoint(&four)), "{cpus} beside {neighbour}");

@@ -2,14 +2,14 @@ use std::sync::Arc;
 
 use numapod_fleet::{Claims, Layout, Malformed, Node, NodePlacement, Reader, Status};
 use numapod_planner::{Allocator, Demand, Rank};
-use numapod_topology::Machine;
+use numapod_topology::Description;
 
 pub(crate) const GIB: u64 = 1 << 30;
 pub(crate) const HUGE: u64 = 2 << 20;
 
 /// With 7 and 8 CPUs for pods. These `single-node` pods arrive in turn.
 pub(crate) fn agent(pods: &[(&str, u32)]) -> Allocator {
-    let machine = Machine::synthetic("pack:2 [numa(memory=16GiB)] core:8 pu:1").unwrap();
+    let machine = Description::synthetic("pack:2 [numa(memory=16GiB)] core:8 pu:1").unwrap().machine;
     let mut agent = Allocator::new(Arc::new(machine), "0".parse().unwrap());
     for &(name, cpus) in pods {
         let demand = Demand { exclusive: vec![("app".into(), cpus)], single_node: true, ..Demand::default() };

@@ -30,7 +30,7 @@ fn shrinking<'a>(
 }
 
 /// `wanted`, with these containers at these counts.
-fn holding<'a>(wanted: Option<Demand>, counts: impl Iterator<Item = (&'a String, u32)>) -> Option<Demand> {
+fn with_counts<'a>(wanted: Option<Demand>, counts: impl Iterator<Item = (&'a String, u32)>) -> Option<Demand> {
     counts.fold(wanted, |wanted, (name, count)| {
         let mut demand = wanted.unwrap_or_default();
         let pool = demand.budget.map(|_| demand.pool_cpus());
@@ -49,7 +49,7 @@ pub(super) fn as_recorded(pod: &Pod, wanted: Option<Demand>) -> Option<Demand> {
         let given: CpuSet = container.cgroup.record.iter().flat_map(|record| &record.given).collect();
         (&given & &container.cgroup.state.cpus_effective).count()
     };
-    holding(wanted, shrinking(pod, has).map(|(_, name, count)| (name, count)))
+    with_counts(wanted, shrinking(pod, has).map(|(_, name, count)| (name, count)))
 }
 
 /// The demand for now, and the shrinks whose CPUs have yet to leave. `last` are those of the cycle before.
@@ -83,14 +83,16 @@ pub(super) fn delay(
         // The time begins anew whenever the container is told of one more CPU that it will lose.
         let deadline = earlier.filter(|it| it.cpus.is_subset(&cpus)).map_or(latest, |it| it.deadline.min(latest));
         // The file is written a moment after the decision, and the grace period is a minimum.
-        let deadline =
-            container.told.and_then(|told| told.checked_add(grace).ok()).map_or(deadline, |it| it.max(deadline));
+        let deadline = container
+            .assigned_written
+            .and_then(|at| at.checked_add(grace).ok())
+            .map_or(deadline, |it| it.max(deadline));
         if !clock.passed(deadline, SignedDuration::ZERO) {
             counts.push((name, count));
         }
         shrinks.insert(name.clone(), Shrink { cpus, deadline });
     }
-    (holding(wanted, counts.into_iter()), shrinks)
+    (with_counts(wanted, counts.into_iter()), shrinks)
 }
 
 /// Makes the CPUs that each container was told to leave its newest, as those are what a shrink takes.

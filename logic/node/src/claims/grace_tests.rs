@@ -25,7 +25,7 @@ fn resize(node: &mut Fixture, to: PodFacts) {
     node.settle();
 }
 
-fn told(node: &Fixture) -> CpuSet {
+fn in_file(node: &Fixture) -> CpuSet {
     let Assigned::Sets { cpus, .. } = assigned("db", "app", &node.observed, node.claims.as_ref()) else { panic!() };
     cpus
 }
@@ -34,13 +34,13 @@ fn told(node: &Fixture) -> CpuSet {
 fn after(node: &mut Fixture, seconds: i64) -> (usize, usize) {
     node.wait(seconds);
     node.settle();
-    (told(node).len(), node.files[&container("db", "app")].cpus.len())
+    (in_file(node).len(), node.files[&container("db", "app")].cpus.len())
 }
 
 #[test]
 fn the_cpus_leave_at_the_deadline_and_a_quota_holds_the_container_until_then() {
     let mut node = shrinking(db("2", "1"));
-    let (future, app) = (told(&node), container("db", "app"));
+    let (future, app) = (in_file(&node), container("db", "app"));
     assert_eq!(after(&mut node, 4), (2, 4));
     assert_eq!(node.files[&app].cpu_max, CpuMax { quota_us: Some(200_000), ..CpuMax::default() });
     assert_eq!(after(&mut node, 1), (2, 2));
@@ -66,7 +66,7 @@ fn another_shrink_starts_the_time_anew_and_growing_back_ends_it() {
 fn the_time_counts_from_when_the_file_is_written() {
     let mut node = shrinking(db("2", "1"));
     node.wait(2);
-    node.observe(Event::Told("db".into(), "app".into()));
+    node.observe(Event::AssignedWritten("db".into(), "app".into()));
     assert_eq!(after(&mut node, 4), (2, 4));
     assert_eq!(after(&mut node, 1), (2, 2));
 }
@@ -89,7 +89,7 @@ fn a_shrink_to_a_fraction_is_told_as_no_cpus() {
 fn a_new_agent_keeps_the_recorded_deadline_and_cpus_but_believes_no_later_one() {
     for (forged, left) in [(0, 2), (3600, 5)] {
         let killed = shrinking(db("2", "1"));
-        let (future, app) = (told(&killed), container("db", "app"));
+        let (future, app) = (in_file(&killed), container("db", "app"));
         let mut node = Fixture { files: killed.files, ..Fixture::stopped() };
         let record = node.files.get_mut(&app).unwrap().record.as_mut().unwrap();
         record.shrink.as_mut().unwrap().deadline += jiff::SignedDuration::from_secs(forged);

@@ -1,6 +1,6 @@
 //! Compares a cgroup's limits with what the kubelet and the runtime wrote, in every form that this may take.
 //!
-//! To audit another file: add it to `cgroupv2`'s `Setting` and read it there, then compare it here.
+//! `CONTRIBUTING.md` has the steps for auditing another file.
 
 use numapod_cgroupv2::{CgroupState, CpuMax, File, Setting, values};
 use numapod_podspec::Limits;

@@ -55,9 +55,9 @@ pub(crate) fn observe(observed: &mut Observed, event: Event, settings: &Settings
                 observed.conversion.learn(pod, is_own);
             }
         }
-        Event::Told(uid, name) => {
+        Event::AssignedWritten(uid, name) => {
             let containers = observed.pods.get_mut(&uid).into_iter().flat_map(|pod| &mut pod.containers);
-            containers.filter(|it| it.name.as_ref() == Some(&name)).for_each(|it| it.told = Some(now));
+            containers.filter(|it| it.name.as_ref() == Some(&name)).for_each(|it| it.assigned_written = Some(now));
         }
         Event::Scanned(found) => {
             observed.pods.iter_mut().filter(|(uid, _)| !found.contains(*uid)).for_each(|(_, pod)| pod.forget(|_| true));

@@ -23,7 +23,7 @@ pub(crate) struct Container {
     pub cpu_shares: Option<u64>,
     pub resources: RuntimeResources,
     /// When its `assigned.cpuset` last changed.
-    pub told: Option<Timestamp>,
+    pub assigned_written: Option<Timestamp>,
 }
 
 /// Its files as the runtime had just written them, before numapod could have changed any.
@@ -45,7 +45,7 @@ impl Container {
             has_devices: None,
             cpu_shares: None,
             resources: RuntimeResources::default(),
-            told: None,
+            assigned_written: None,
         }
     }
 

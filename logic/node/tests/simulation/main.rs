@@ -15,13 +15,13 @@ mod world;
 use std::ops::Range;
 use std::sync::Arc;
 
-use numapod_topology::Machine;
+use numapod_topology::{Description, Machine};
 
 use crate::workload::FIRST_SEED_WITH_ALL_ANNOTATIONS;
 use crate::world::{Bug, World};
 
 fn machine() -> Arc<Machine> {
-    Arc::new(Machine::synthetic("pack:2 [numa(memory=16GiB)] core:4 pu:2").expect("a valid machine"))
+    Arc::new(Description::synthetic("pack:2 [numa(memory=16GiB)] core:4 pu:2").expect("a valid machine").machine)
 }
 
 const QUICK_SEEDS: Range<u64> = FIRST_SEED_WITH_ALL_ANNOTATIONS..FIRST_SEED_WITH_ALL_ANNOTATIONS + 150;

@@ -1,6 +1,6 @@
 //! The checker finds each kind of fault. The tests of the allocator show that it accepts what is valid.
 
-use numapod_topology::Parts;
+use numapod_topology::{Description, Parts};
 
 use super::*;
 use crate::choices::CoreKind;
@@ -39,7 +39,7 @@ fn charged(node: u32, gib: u64) -> Placement {
 
 /// CPUs 12-13 are a slow core.
 fn machine() -> Machine {
-    let plain = Machine::synthetic("pack:2 [numa(memory=16GiB)] core:4 pu:2").unwrap();
+    let plain = Description::synthetic("pack:2 [numa(memory=16GiB)] core:4 pu:2").unwrap().machine;
     let mut cores = plain.cores().to_vec();
     cores[6].kind = 1;
     Machine::new(Parts { nodes: plain.nodes().to_vec(), cores, isolated: cpus("15"), ..Parts::default() }).unwrap()

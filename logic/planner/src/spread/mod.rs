@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 
 use numapod_topology::{CpuSet, ID_LIMIT};
 
-use self::parts::{Bounds, Division};
+use self::parts::{Bounds, Split};
 use crate::geometry::{Domains, Geometry};
 use crate::pick::pick;
 use crate::search::{Query, Want};
@@ -28,7 +28,7 @@ impl Spreading<'_> {
         let counts = self.geometry.counts(cpus);
         let parts = domains.iter().map(|&domain| counts[domain]);
         let (least, most) = (parts.clone().min().unwrap_or(0), parts.max().unwrap_or(0));
-        most - least <= self.geometry.core_width() && (least > 0 || !self.division().forbids_empty_parts)
+        most - least <= self.geometry.core_width() && (least > 0 || !self.split().forbids_empty_parts)
     }
 
     /// The equal parts of `cpus` that hold the most of `oldest`. If it has none, what equal parts could be made around.
@@ -40,7 +40,7 @@ impl Spreading<'_> {
         domains.sort_by_key(|&domain| Reverse((old[domain], has[domain])));
         let bounds = Vec::from_iter(domains.iter().map(|&domain| Bounds { least: 0, most: has[domain] }));
         let counts = if self.every.is_some() { domains.len() } else { 1 }..=domains.len();
-        let best = counts.filter_map(|count| self.division().parts(&bounds[..count])).min_by_key(|parts| {
+        let best = counts.filter_map(|count| self.split().parts(&bounds[..count])).min_by_key(|parts| {
             Reverse(parts.iter().zip(&domains).map(|(&part, &domain)| part.min(old[domain])).sum::<u32>())
         });
         let parts = best.unwrap_or_else(|| {
@@ -57,7 +57,7 @@ impl Spreading<'_> {
 
     /// The fewest domains on which the available CPUs of `query` make equal parts, beside its memory.
     pub(crate) fn fewest_domains(&self, query: Query) -> Option<Domains> {
-        nodes::fewest(self.geometry, self.division(), &self.bounds(query), query)
+        nodes::fewest(self.geometry, self.split(), &self.bounds(query), query)
     }
 
     /// All that the CPUs which `query` is beside lack, or nothing. With none yet, `preferred` is tried first.
@@ -68,7 +68,7 @@ impl Spreading<'_> {
         let on = |domains: &[usize]| {
             let mut domains = Domains::from_slice(domains);
             domains.sort_by_key(|&domain| (loads[domain], Reverse(bounds[domain].most)));
-            let parts = self.division().parts(&Vec::from_iter(domains.iter().map(|&domain| bounds[domain])))?;
+            let parts = self.split().parts(&Vec::from_iter(domains.iter().map(|&domain| bounds[domain])))?;
             let mut gained = CpuSet::new();
             for (&domain, part) in domains.iter().zip(parts).filter(|&(&domain, part)| part > bounds[domain].least) {
                 let want = self.want.resized(part - bounds[domain].least);
@@ -81,7 +81,7 @@ impl Spreading<'_> {
         match &self.every {
             Some(every) => on(every),
             None => (query.beside.is_empty().then(|| on(preferred)).flatten())
-                .or_else(|| on(&nodes::fewest(self.geometry, self.division(), &bounds, query)?)),
+                .or_else(|| on(&nodes::fewest(self.geometry, self.split(), &bounds, query)?)),
         }
     }
 
@@ -95,7 +95,7 @@ impl Spreading<'_> {
         counts.map(|(least, free)| Bounds { least, most: least + free }).collect()
     }
 
-    fn division(&self) -> Division {
+    fn split(&self) -> Split {
         let width = self.geometry.core_width();
         let unit = if !self.want.whole.is_empty() && self.geometry.widths.len() == 1 { width } else { 1 };
         // No machine has that many, and the sums cannot overflow.
@@ -103,7 +103,7 @@ impl Spreading<'_> {
         let smallest_part = if self.want.whole.is_empty() { 1 } else { width };
         let forbids_empty_parts =
             self.every.as_ref().is_some_and(|every| (total / smallest_part) as usize >= every.len());
-        Division { total, width, unit, avoids_empty_parts: self.every.is_some(), forbids_empty_parts }
+        Split { total, width, unit, avoids_empty_parts: self.every.is_some(), forbids_empty_parts }
     }
 
     fn part_in(&self, domain: usize, cpus: &CpuSet) -> CpuSet {

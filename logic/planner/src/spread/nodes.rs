@@ -2,23 +2,23 @@
 
 use std::cmp::Reverse;
 
-use super::parts::{Bounds, Division};
+use super::parts::{Bounds, Split};
 use crate::devices::stranded_cpus;
 use crate::geometry::{Domains, Geometry};
 use crate::search::{Cover, Dimension, Query};
 
 /// `bounds` is by domain. Those that have a part already stay. Of `query`, only the anchors, the memory and the
 /// devices count.
-pub(crate) fn fewest(geometry: &Geometry, division: Division, bounds: &[Bounds], query: Query) -> Option<Domains> {
+pub(crate) fn fewest(geometry: &Geometry, split: Split, bounds: &[Bounds], query: Query) -> Option<Domains> {
     let with_room = (0..bounds.len()).filter(|&domain| bounds[domain].most > 0);
     let (base, mut others): (Domains, Domains) = with_room.partition(|&domain| bounds[domain].least > 0);
     others.sort_by_key(|&domain| Reverse(bounds[domain].most));
     let own = Vec::from_iter(base.iter().map(|&domain| bounds[domain]));
-    let lacking = division.total.checked_sub(own.iter().map(|it| it.least).sum())?;
+    let lacking = split.total.checked_sub(own.iter().map(|it| it.least).sum())?;
 
     let on_level = |more: usize, level: u32| {
-        let supply = |domain: usize| u64::from(bounds[domain].most.min(level + division.width));
-        let need = u64::from(division.total).saturating_sub(base.iter().map(|&domain| supply(domain)).sum());
+        let supply = |domain: usize| u64::from(bounds[domain].most.min(level + split.width));
+        let need = u64::from(split.total).saturating_sub(base.iter().map(|&domain| supply(domain)).sum());
         let candidates = &others[..others.partition_point(|&domain| bounds[domain].most >= level)];
         if candidates.get(..more)?.iter().map(|&domain| supply(domain)).sum::<u64>() < need {
             return None;
@@ -36,12 +36,12 @@ pub(crate) fn fewest(geometry: &Geometry, division: Division, bounds: &[Bounds],
         let sets = sets.into_iter().filter(|set| set.len() == more).map(|mut set| {
             set.extend_from_slice(&base);
             set.sort_unstable();
-            let left = set.iter().map(|&domain| bounds[domain].most).sum::<u32>() - division.total;
+            let left = set.iter().map(|&domain| bounds[domain].most).sum::<u32>() - split.total;
             (stranded_cpus(query.device_cpus, &set, lacking, left), left, set)
         });
         sets.min().map(|(.., set)| set)
     };
     (0..=lacking)
         .take(others.len() + 1)
-        .find_map(|more| division.levels(&own, more).into_iter().find_map(|level| on_level(more as usize, level)))
+        .find_map(|more| split.levels(&own, more).into_iter().find_map(|level| on_level(more as usize, level)))
 }

@@ -14,7 +14,7 @@ pub(crate) struct Bounds {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Division {
+pub(crate) struct Split {
     pub total: u32,
     /// The threads of a core.
     pub width: u32,
@@ -26,7 +26,7 @@ pub(crate) struct Division {
     pub forbids_empty_parts: bool,
 }
 
-impl Division {
+impl Split {
     /// The levels that these parts and `more` new ones could lie on, those that keep cores whole first.
     pub(crate) fn levels(self, bounds: &[Bounds], more: u32) -> Parts {
         let needed = |level: u32| {
@@ -73,12 +73,12 @@ impl Division {
 mod tests {
     use super::*;
 
-    fn exists(bounds: &[Bounds], chosen: &[u32], division: Division) -> bool {
-        let Some((first, rest)) = bounds.split_first() else { return is_valid(chosen, division) };
-        (first.least..=first.most).any(|part| exists(rest, &[chosen, &[part]].concat(), division))
+    fn exists(bounds: &[Bounds], chosen: &[u32], split: Split) -> bool {
+        let Some((first, rest)) = bounds.split_first() else { return is_valid(chosen, split) };
+        (first.least..=first.most).any(|part| exists(rest, &[chosen, &[part]].concat(), split))
     }
 
-    fn is_valid(parts: &[u32], Division { total, width, unit, forbids_empty_parts, .. }: Division) -> bool {
+    fn is_valid(parts: &[u32], Split { total, width, unit, forbids_empty_parts, .. }: Split) -> bool {
         parts.iter().sum::<u32>() == total
             && !(forbids_empty_parts && parts.contains(&0))
             && parts.iter().all(|part| part % unit == 0 && parts.iter().all(|other| part.abs_diff(*other) <= width))
@@ -94,17 +94,17 @@ mod tests {
                 let least = rng.u32(..=4 / unit) * unit * u32::from(rng.bool());
                 Bounds { least, most: least + rng.u32(..=6 / unit) * unit }
             }));
-            let division = Division {
+            let split = Split {
                 total: rng.u32(..16 / unit) * unit,
                 width,
                 unit,
                 avoids_empty_parts: rng.bool(),
                 forbids_empty_parts: rng.u8(..4) == 0,
             };
-            let parts = division.parts(&bounds);
-            assert_eq!(parts.is_some(), exists(&bounds, &[], division));
+            let parts = split.parts(&bounds);
+            assert_eq!(parts.is_some(), exists(&bounds, &[], split));
             if let Some(parts) = parts {
-                assert!(is_valid(&parts, division), "{parts:?}");
+                assert!(is_valid(&parts, split), "{parts:?}");
                 assert!(parts.iter().zip(&bounds).all(|(part, it)| (it.least..=it.most).contains(part)));
                 found += 1;
             }

@@ -1,7 +1,7 @@
 //! The order of choice, rule by rule, and the reason that each gives.
 
 use numapod_planner::{Allocator, Demand, State};
-use numapod_topology::{Core, Machine, Parts};
+use numapod_topology::{Core, Description, Parts};
 
 use crate::support::*;
 
@@ -52,7 +52,7 @@ fn a_pod_that_spans_takes_the_nodes_nearest_together() {
 
 #[test]
 fn sockets_decide_where_distances_are_missing() {
-    let machine = Machine::synthetic("pack:2 group:2 [numa(memory=16GiB)] core:4 pu:1").unwrap();
+    let machine = Description::synthetic("pack:2 group:2 [numa(memory=16GiB)] core:4 pu:1").unwrap().machine;
     let mut host = Host(Allocator::new(machine.into(), cpus("0")));
     host.place("small", app(2));
     assert_eq!(host.place("wide", app(8)).cpus, cpus("8-15"));

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use numapod_planner::{Allocator, Claim, Demand, Found, Placement, Rank, Spread, State, check, reserved_cpus};
-use numapod_topology::{CpuSet, Machine};
+use numapod_topology::{CpuSet, Description, Machine};
 
 use crate::oracle::Oracle;
 use crate::random::{self, seeds};
@@ -269,7 +269,7 @@ fn rules_hold_on_epyc_shaped_machines() {
         "pack:4 group:4 [numa(memory=256GiB)] l3:4(size=32MiB) core:8 pu:2(indexes=2*512:1*2)",
     ];
     for (shape, seed) in shapes.into_iter().flat_map(|shape| seeds(2).map(move |seed| (shape, seed))) {
-        Churn::run(shape, Machine::synthetic(shape).unwrap(), seed, 100);
+        Churn::run(shape, Description::synthetic(shape).unwrap().machine, seed, 100);
     }
 }
 

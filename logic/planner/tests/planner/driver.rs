@@ -1,6 +1,6 @@
 //! The order in which changes are applied, the reserved CPUs and the node pool.
 
-use numapod_planner::{Change, Rank, State, node_pool, reserved_cpus};
+use numapod_planner::{Allocator, Change, Rank, State, reserved_cpus};
 use numapod_topology::Machine;
 
 use crate::support::*;
@@ -63,5 +63,6 @@ fn reserved_cpus_are_the_named_ones_then_the_last_choice_then_the_lowest() {
 #[test]
 fn the_node_pool_is_what_is_neither_held_nor_isolated_and_never_empty() {
     let machine = Machine::new(parts(1, 4, 1)).unwrap().with_isolated(cpus("3"));
-    assert_eq!(["1", "0-2", "0-3"].map(|held| node_pool(&machine, &cpus(held)).to_string()), ["0,2", "3", "0"]);
+    let allocator = Allocator::new(machine.into(), cpus("0"));
+    assert_eq!(["1", "0-2", "0-3"].map(|held| allocator.node_pool_beside(&cpus(held)).to_string()), ["0,2", "3", "0"]);
 }

@@ -1,7 +1,7 @@
 //! Faults that users of other placers have met, and the queue of waiting pods.
 
 use numapod_planner::{Demand, Rank, State, reserved_cpus};
-use numapod_topology::{Machine, MemoryKind, NodeId, NumaNode};
+use numapod_topology::{Description, MemoryKind, NodeId, NumaNode};
 
 use crate::support::*;
 
@@ -101,7 +101,7 @@ fn a_pod_that_cannot_fit_does_not_hold_up_the_queue() {
 
 #[test]
 fn reserved_cpus_come_core_by_core_from_the_lowest() {
-    let machine = Machine::synthetic("pack:1 [numa] core:4 pu:2(indexes=2*4:1*2)").unwrap();
+    let machine = Description::synthetic("pack:1 [numa] core:4 pu:2(indexes=2*4:1*2)").unwrap().machine;
     assert_eq!(
         [0, 2, 3].map(|count| reserved_cpus(&machine, None, count, None)),
         [cpus("0"), cpus("0,4"), cpus("0-1,4")]

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use numapod_planner::{Allocator, Placement, Rank};
 use numapod_podspec::{PodView, layout};
-use numapod_topology::{CpuSet, Machine};
+use numapod_topology::{CpuSet, Description, Machine};
 use serde_json::json;
 
 use crate::fixture::{Fixture, bare, container, fixed, guaranteed, istio_proxy, pod, sidecar};
@@ -13,7 +13,7 @@ fn set(list: &str) -> CpuSet {
 
 /// Two NUMA nodes: CPUs 0-7 and 8-15.
 fn machine() -> Machine {
-    Machine::synthetic("package:2 [numa(memory=17179869184)] core:8 pu:1").expect("a machine")
+    Description::synthetic("package:2 [numa(memory=17179869184)] core:8 pu:1").expect("a machine").machine
 }
 
 fn placement(cpus: &str, exclusive: &[(&str, &str)]) -> Placement {

@@ -22,25 +22,26 @@ pub(super) struct BanPlan {
 pub(super) fn plan(setup: &Setup, recorded: Option<&Ban>, is_sent: bool, goal: &Goal) -> BanPlan {
     let shown = &setup.banned_cpus;
     let recorded = recorded.filter(|ban| ban.instance == setup.instance);
-    let ours = recorded.filter(|ban| ban.told == *shown || ban.earlier.contains(shown));
+    let ours = recorded.filter(|ban| ban.wanted == *shown || ban.earlier.contains(shown));
     // Another's ban stays whole, even if it has the exclusive CPUs only because irqbalance-ui copied them.
     let original = ours.map_or(shown, |ban| &ban.original).clone();
-    let wanted = goal.clears(Steer::Interrupts, &(&goal.exclusive - &original));
-    let wanted = wanted.then(|| shortened(&original | &goal.exclusive));
-    let is_impossible = wanted.as_ref().is_some_and(|wanted| goal.node_pool.is_subset(wanted));
-    let told = wanted.filter(|_| !is_impossible).unwrap_or_else(|| original.clone());
+    let is_wanted = goal.clears(Steer::Interrupts, &(&goal.exclusive - &original));
+    let wanted = is_wanted.then(|| shortened(&original | &goal.exclusive));
+    let is_impossible = wanted.as_ref().is_some_and(|wanted| goal.housekeeping.is_subset(wanted));
+    let wanted = wanted.filter(|_| !is_impossible).unwrap_or_else(|| original.clone());
 
     let mut earlier = Vec::new();
-    if told != *shown || ours.is_some_and(|ban| ban.told != told || !is_sent) {
-        let values = ours.into_iter().flat_map(|ban| [&ban.told].into_iter().chain(&ban.earlier));
+    if wanted != *shown || ours.is_some_and(|ban| ban.wanted != wanted || !is_sent) {
+        let values = ours.into_iter().flat_map(|ban| [&ban.wanted].into_iter().chain(&ban.earlier));
         for value in [shown].into_iter().chain(values) {
-            if *value != told && !earlier.contains(value) && earlier.len() < MAX_VALUES {
+            if *value != wanted && !earlier.contains(value) && earlier.len() < MAX_VALUES {
                 earlier.push(value.clone());
             }
         }
     }
-    let is_needed = told != original || !earlier.is_empty();
-    let record = is_needed.then(|| Ban { instance: setup.instance.clone(), original: original.clone(), told, earlier });
+    let is_needed = wanted != original || !earlier.is_empty();
+    let record =
+        is_needed.then(|| Ban { instance: setup.instance.clone(), original: original.clone(), wanted, earlier });
     BanPlan { original, record, is_impossible }
 }
 

@@ -33,7 +33,8 @@ impl Steer {
 pub struct Goal {
     pub steer: BTreeSet<Steer>,
     pub exclusive: CpuSet,
-    pub node_pool: CpuSet,
+    /// Where the work is to go: the node pool and the reserved CPUs.
+    pub housekeeping: CpuSet,
     /// The CPUs of each NUMA node.
     pub numa_nodes: BTreeMap<NodeId, CpuSet>,
 }
@@ -41,6 +42,6 @@ pub struct Goal {
 impl Goal {
     /// Whether this kind of work has to leave some of `cpus`.
     pub(super) fn clears(&self, kind: Steer, cpus: &CpuSet) -> bool {
-        self.steer.contains(&kind) && !self.node_pool.is_empty() && !cpus.is_disjoint(&self.exclusive)
+        self.steer.contains(&kind) && !self.housekeeping.is_empty() && !cpus.is_disjoint(&self.exclusive)
     }
 }

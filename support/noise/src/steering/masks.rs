@@ -77,9 +77,9 @@ fn wanted(target: Target, found: &Found, original: &CpuSet, limits: &Limits, goa
     if !goal.clears(Steer::of(target), original) {
         return original.clone();
     }
-    let allowed = unless_empty(original & &goal.node_pool, goal.node_pool.clone());
+    let allowed = unless_empty(original & &goal.housekeeping, goal.housekeeping.clone());
     let Target::Interrupt(number) = target else { return allowed };
-    if limits.banned_interrupts.contains(&number) && original.is_disjoint(&goal.node_pool) {
+    if limits.banned_interrupts.contains(&number) && original.is_disjoint(&goal.housekeeping) {
         return original.clone();
     }
     let allowed = unless_empty(&allowed - &limits.banned_cpus, allowed);

@@ -7,6 +7,8 @@ mod ban;
 mod goal;
 mod irqbalance;
 mod masks;
+mod problems;
+mod retry;
 mod roots;
 mod steerer;
 

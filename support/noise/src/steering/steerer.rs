@@ -12,13 +12,14 @@ use super::ban;
 use super::goal::{Goal, Steer};
 use super::irqbalance::{self, Irqbalance, Setup};
 use super::masks::{self, Found, Limits};
+use super::problems::Problems;
+use super::retry::Retry;
 use super::roots::{Folders, Roots};
 use crate::affinity;
 use crate::record::{Ban, Record, Target};
 
 /// The kernel tells nobody of a write to a mask. Reading this many in turn keeps a large machine's cost down.
 const MASKS_PER_LOOK: usize = 100;
-const MAX_LOOKS_BETWEEN_RETRIES: u32 = 60;
 /// How long irqbalance may take to show a ban. It is then told again, unless that was the administrator's own.
 const LOOKS_FOR_BAN: u32 = 15;
 
@@ -51,12 +52,9 @@ pub struct Steerer {
     sent: Option<(String, CpuSet)>,
     looks_since_sent: u32,
     last_read: Target,
-    /// One for each subject, so that a fault of every interrupt is one line.
-    problems: BTreeMap<&'static str, String>,
+    problems: Problems,
     lost_record: Option<String>,
-    must_retry: bool,
-    retry_interval: u32,
-    looks_since_pass: u32,
+    retry: Retry,
 }
 
 impl Steerer {
@@ -91,11 +89,9 @@ impl Steerer {
             sent: None,
             looks_since_sent: 0,
             last_read: Target::Workqueues,
-            problems: BTreeMap::new(),
+            problems: Problems::default(),
             lost_record,
-            must_retry: false,
-            retry_interval: 1,
-            looks_since_pass: 0,
+            retry: Retry::default(),
         }
     }
 
@@ -106,7 +102,7 @@ impl Steerer {
 
     /// Each is one line with its fix.
     pub fn problems(&self) -> Vec<String> {
-        self.lost_record.iter().chain(self.problems.values()).cloned().collect()
+        self.lost_record.iter().chain(self.problems.lines()).cloned().collect()
     }
 
     /// The interrupts that cannot be moved off exclusive CPUs.
@@ -120,9 +116,8 @@ impl Steerer {
         if let Some(Irqbalance::Running(setup)) = &irqbalance {
             self.note_ban_taken_up(setup, goal);
         }
-        self.looks_since_pass = self.looks_since_pass.saturating_add(1);
         self.looks_since_sent = self.looks_since_sent.saturating_add(1);
-        let is_retry = self.must_retry && self.looks_since_pass >= self.retry_interval;
+        let is_retry = self.retry.look();
         let is_news = self.goal.as_ref() != Some(goal) || irqbalance != self.irqbalance;
         let is_ban_due = self.awaited_ban().is_some() && self.looks_since_sent.is_multiple_of(LOOKS_FOR_BAN);
         if is_news || is_retry || is_ban_due || self.have_masks_changed(goal) {
@@ -131,12 +126,11 @@ impl Steerer {
                     break;
                 }
             }
-            let longer = (self.retry_interval * 2).min(MAX_LOOKS_BETWEEN_RETRIES);
-            (self.retry_interval, self.looks_since_pass) = (if is_retry && self.must_retry { longer } else { 1 }, 0);
         }
     }
 
-    /// Reads everything, and gives the steps to the goal in their order.
+    /// The steps of one pass, for a test to stop after any of them.
+    #[cfg(feature = "scripted")]
     pub fn plan(&mut self, goal: &Goal) -> Vec<Step> {
         self.plan_with(self.ask_irqbalance(goal), goal)
     }
@@ -144,7 +138,7 @@ impl Steerer {
     /// That is no news, so it needs no reading of every mask.
     fn note_ban_taken_up(&mut self, setup: &Setup, goal: &Goal) {
         let is_shown =
-            self.awaited_ban().is_some_and(|ban| ban.instance == setup.instance && ban.told == setup.banned_cpus);
+            self.awaited_ban().is_some_and(|ban| ban.instance == setup.instance && ban.wanted == setup.banned_cpus);
         if is_shown && self.is_ban_sent() && self.goal.as_ref() == Some(goal) {
             let ban = ban::plan(setup, self.record.ban.as_ref(), true, goal).record;
             if self.save(Record { ban, ..self.record.clone() })
@@ -161,7 +155,7 @@ impl Steerer {
 
     fn is_ban_sent(&self) -> bool {
         let recorded = self.record.ban.as_ref().zip(self.sent.as_ref());
-        recorded.is_some_and(|(ban, (instance, cpus))| ban.instance == *instance && ban.told == *cpus)
+        recorded.is_some_and(|(ban, (instance, cpus))| ban.instance == *instance && ban.wanted == *cpus)
     }
 
     fn concerns(&self, kind: Steer, goal: &Goal) -> bool {
@@ -193,8 +187,8 @@ impl Steerer {
     }
 
     fn plan_with(&mut self, irqbalance: Option<Irqbalance>, goal: &Goal) -> Vec<Step> {
-        self.problems.clear();
-        (self.must_retry, self.irqbalance, self.goal) = (false, irqbalance, Some(goal.clone()));
+        self.retry.begin_pass();
+        (self.problems, self.irqbalance, self.goal) = (Problems::default(), irqbalance, Some(goal.clone()));
         self.read_masks(goal);
         let mut record = Record { refused: self.refused.clone(), ..Record::default() };
         let ban = self.plan_ban(goal, &mut record);
@@ -262,44 +256,34 @@ impl Steerer {
     }
 
     fn plan_ban(&mut self, goal: &Goal, record: &mut Record) -> Option<Step> {
-        let folder = self.roots.irqbalance.display();
         let setup = match self.irqbalance.as_ref()? {
             Irqbalance::Running(setup) => setup,
             Irqbalance::Absent => return None,
             Irqbalance::FolderRemoved => {
-                let problem = format!(
-                    "irqbalance cannot be told, as the host has removed the folder mounted at {folder}: give its unit \
-                     RuntimeDirectoryPreserve=yes or set host.irqbalanceMount to /run, and replace the agent's pod"
-                );
-                self.problems.insert("irqbalance", problem);
+                self.problems.folder_removed(&self.roots.irqbalance);
                 return None;
             }
             Irqbalance::Unreachable(cause) => {
-                let fix = advice(Steer::Interrupts, goal);
-                self.problems.insert("irqbalance", format!("cannot reach irqbalance in {folder}: {cause}; {fix}"));
+                self.problems.irqbalance_unreachable(&self.roots.irqbalance, cause, goal);
                 record.ban.clone_from(&self.record.ban);
                 return None;
             }
         };
         let plan = ban::plan(setup, self.record.ban.as_ref(), self.is_ban_sent(), goal);
         if plan.is_impossible {
-            let problem = format!(
-                "irqbalance is not told, as its own ban of CPUs {} covers the node pool: lift it for the reserved CPUs",
-                plan.original
-            );
-            self.problems.insert("irqbalance", problem);
+            self.problems.ban_impossible(&plan.original);
         }
         (self.limits.banned_cpus, self.limits.banned_interrupts) = (plan.original, setup.banned_interrupts.clone());
         let ban = plan.record?;
         let is_same =
-            |old: &Ban| (&old.instance, &old.original, &old.told) == (&ban.instance, &ban.original, &ban.told);
+            |old: &Ban| (&old.instance, &old.original, &old.wanted) == (&ban.instance, &ban.original, &ban.wanted);
         let is_sent = self.is_ban_sent() && self.awaited_ban().is_some_and(is_same);
         let is_late = is_sent && self.looks_since_sent >= LOOKS_FOR_BAN;
-        if is_late && ban.told == ban.original {
+        if is_late && ban.wanted == ban.original {
             return None;
         }
         let is_due = !ban.earlier.is_empty() && (!is_sent || is_late);
-        let step = is_due.then(|| Step::Ban(setup.socket.clone(), ban.told.clone()));
+        let step = is_due.then(|| Step::Ban(setup.socket.clone(), ban.wanted.clone()));
         record.ban = Some(ban);
         step
     }
@@ -314,8 +298,9 @@ impl Steerer {
                     self.looks_since_sent = 0;
                 }
                 Err(error) => {
-                    self.problems.insert("irqbalance", format!("cannot tell irqbalance its ban: {error}; restart it"));
-                    (self.sent, self.must_retry) = (None, true);
+                    self.problems.ban_not_sent(&error);
+                    self.retry.fail();
+                    self.sent = None;
                 }
             },
             Step::Mask(target, cpus) => self.write(target, cpus),
@@ -337,9 +322,8 @@ impl Steerer {
         if (record != self.record || record.is_empty())
             && let Err(error) = record.save(&self.roots.record, &self.boot)
         {
-            let path = self.roots.record.display();
-            self.problems.insert("record", format!("cannot write {path}: {error}; no mask is changed until it can be"));
-            self.must_retry = true;
+            self.problems.record_not_saved(&self.roots.record, &error);
+            self.retry.fail();
             return false;
         }
         self.record = record;
@@ -363,31 +347,15 @@ impl Steerer {
             // All the CPUs of the original mask have gone offline, so the kernel would have moved it too.
             (_, Some(Errno::EINVAL)) if is_original => found.can_move = false,
             (Target::Interrupt(number), Some(Errno::ENOSPC)) if self.limits.crowded.insert(number) => {
-                self.must_retry = true;
+                self.retry.fail();
             }
             _ => self.fail("write", target, &error),
         }
     }
 
     fn fail(&mut self, action: &str, target: Target, error: &io::Error) {
-        let kind = Steer::of(target);
-        let fix = match error.kind() {
-            io::ErrorKind::NotFound | io::ErrorKind::ReadOnlyFilesystem | io::ErrorKind::PermissionDenied => {
-                advice(kind, self.goal.as_ref().unwrap_or(&Goal::default()))
-            }
-            _ => "it is tried again".into(),
-        };
-        let line = || format!("cannot {action} {}: {error}; {fix}", self.roots.path(target).display());
-        self.problems.entry(kind.as_str()).or_insert_with(line);
-        self.must_retry = true;
-    }
-}
-
-fn advice(kind: Steer, goal: &Goal) -> String {
-    let word = kind.as_str();
-    if goal.steer.contains(&kind) {
-        format!("steering {word} needs the host's mount of it, which the chart adds")
-    } else {
-        format!("{word} are not put back until the chart's host.keepMounts lists them, or `numapod release` is run")
+        let (path, none) = (self.roots.path(target), Goal::default());
+        self.problems.mask(action, Steer::of(target), &path, error, self.goal.as_ref().unwrap_or(&none));
+        self.retry.fail();
     }
 }

@@ -43,7 +43,7 @@ fn off(exclusive: &str) -> Goal {
     Goal {
         steer: [Steer::Interrupts, Steer::Workqueues].into(),
         exclusive: set(exclusive),
-        node_pool: &set("0-15") - &set(exclusive),
+        housekeeping: &set("0-15") - &set(exclusive),
         numa_nodes: [(NodeId(0), set("0-7")), (NodeId(1), set("8-15"))].into(),
     }
 }
