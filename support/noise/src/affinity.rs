@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::fcntl::{OFlag, openat};
@@ -25,6 +26,11 @@ pub(crate) fn numbers(folder: &Path) -> io::Result<BTreeSet<u32>> {
         numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u32>().ok()));
     }
     Ok(numbers.into_iter().collect())
+}
+
+/// How many folders it holds, by its link count, which procfs keeps.
+pub(crate) fn folder_count(folder: &Path) -> Option<usize> {
+    usize::try_from(fs::metadata(folder).ok()?.nlink()).ok()?.checked_sub(2)
 }
 
 /// An open folder. With thousands of files, walking the whole path to each would be much of the cost.

@@ -169,8 +169,17 @@ impl Steerer {
         is_needed.then(|| irqbalance::ask(&self.roots.irqbalance))
     }
 
+    /// To list thousands is costly, so that is done when their count changes, and at the end of each round of the masks.
+    fn have_interrupts_changed(&self) -> bool {
+        let Some(listed) = &self.listed else { return false };
+        let mut unread = self.found.range((Excluded(self.last_read), Unbounded)).filter(|(_, found)| found.can_move);
+        let is_due =
+            unread.nth(MASKS_PER_LOOK).is_none() || affinity::folder_count(&self.roots.proc_irq) != Some(listed.len());
+        is_due && affinity::numbers(&self.roots.proc_irq).ok().as_ref() != Some(listed)
+    }
+
     fn have_masks_changed(&mut self, goal: &Goal) -> bool {
-        if self.listed.is_some() && affinity::numbers(&self.roots.proc_irq).ok() != self.listed {
+        if self.have_interrupts_changed() {
             return true;
         }
         let next = self.found.range((Excluded(self.last_read), Unbounded)).chain(self.found.range(..=self.last_read));

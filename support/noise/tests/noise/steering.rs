@@ -117,6 +117,23 @@ fn a_later_interrupt_is_caught_and_does_not_keep_numapods_default() {
 }
 
 #[test]
+fn a_large_machines_new_interrupt_is_caught_at_once_and_one_in_anothers_place_within_a_round() {
+    let (_folder, host) = host();
+    (100..500).for_each(|number| host.add_interrupt(number, "eth1", -1, "0-15"));
+    let mut steerer = steerer(&host);
+    steerer.look(&off("2-3"));
+    host.add_interrupt(600, "eth2", -1, "0-15");
+    steerer.look(&off("2-3"));
+    assert_eq!(host.get(Interrupt(600)), "0-1,4-15");
+
+    // The mask of one that cannot move is never read again, so its loss shows only in a listing.
+    fs::remove_dir_all(host.roots().proc_irq.join("28")).unwrap();
+    host.add_interrupt(601, "eth2", -1, "0-15");
+    (0..5).for_each(|_| steerer.look(&off("2-3")));
+    assert_eq!(host.get(Interrupt(601)), "0-1,4-15");
+}
+
+#[test]
 fn every_mask_of_a_large_machine_is_looked_at_in_turn() {
     let (_folder, host) = host();
     (100..350).for_each(|number| host.add_interrupt(number, "eth1", -1, "0"));
