@@ -1,4 +1,4 @@
-use numapod_cgroupv2::{Hugetlb, Setting};
+use numapod_cgroupv2::{CgroupId, Hugetlb, QosClass, Setting};
 
 use crate::event::Event;
 use crate::fixture::*;
@@ -75,6 +75,25 @@ fn a_writer_that_persists_is_contested_but_reloads_are_not() {
     assert!(repairs(&mut node, Setting::Cpus(set("0-7"))) < 10);
     node.set(&container("db", "app"), Setting::Cpus(set("0-7")));
     assert!(kinds(&mut node).contains(&FindingKind::Contested));
+}
+
+#[test]
+fn reloads_that_bring_back_an_older_cpuset_while_the_bus_is_down_contest_nothing() {
+    let (mut node, burstable) = (settled(), CgroupId::Qos(QosClass::Burstable));
+    node.observe(Event::SystemdConnected(true));
+    node.settle();
+    let older = node.files[&burstable].cpus.clone();
+    node.observe(Event::SystemdConnected(false));
+    node.run(single("cache", "2"));
+    node.settle();
+    let pool = node.files[&burstable].cpus.clone();
+    assert_ne!(pool, older);
+    for reload in 0..10 {
+        node.wait(2);
+        node.set(&burstable, Setting::Cpus(older.clone()));
+        node.settle();
+        assert_eq!(node.files[&burstable].cpus, pool, "reload {reload}");
+    }
 }
 
 #[test]

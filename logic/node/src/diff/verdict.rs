@@ -41,11 +41,12 @@ pub(super) fn difference(inputs: Inputs, index: usize, unmet: &Unmet, happenings
     let is_reset = tree.observed.systemd.is_some()
         && match &unmet.setting {
             Setting::OomGroup(is_on) => *is_on,
-            // A unit that numapod cannot call has none of its values.
+            // A unit that numapod cannot call has none of its values, or those from before the bus was lost.
             _ if tree.can_call(index) => false,
-            Setting::Cpus(_) => is_unset(&cgroup.state.cpus, tree.online()),
+            Setting::Cpus(_) => is_unset(&cgroup.state.cpus, tree.online()) || cgroup.has_own_cpuset(tree.online()),
             Setting::Mems(_) => cgroup.state.mems.is_empty(),
-            setting => setting.lifts_quota(),
+            Setting::CpuMax(_) => cgroup.records(|record| record.quota),
+            _ => false,
         };
     let is_changed = happenings.iter().any(|it| matches!(it, Happening::Changed(other) if *other == file))
         && !tree.may_have_earlier_call(index);

@@ -29,6 +29,8 @@ pub(crate) struct Judge {
     pub vandalized: BTreeSet<Arc<str>>,
     /// systemd has reset files that numapod could not put back at once, or not tell it about.
     pub has_resets: bool,
+    /// While the bus was down, a reload replaced one quota with another.
+    pub has_quota_resets: bool,
     pub failed_writes: u64,
     pub checked_writes: u64,
     pub checked_placements: u64,
@@ -157,7 +159,11 @@ impl World {
         let Some(snapshot) = self.snapshot().filter(|snapshot| watch_is_current && writes_succeed(snapshot)) else {
             return Ok(());
         };
-        let is_reset = |file: &File| self.judge.has_resets && matches!(file, File::OomGroup | File::Cpus | File::Mems);
+        let is_reset = |file: &File| match file {
+            File::OomGroup | File::Cpus | File::Mems => self.judge.has_resets,
+            File::CpuMax => self.judge.has_quota_resets,
+            _ => false,
+        };
         require(self.judge.has_foreign_writes || snapshot.counters.repairs.keys().all(is_reset), || {
             format!("false drift: {:?}", snapshot.counters.repairs)
         })?;
