@@ -87,7 +87,7 @@ impl TryFrom<&v1::Placements> for Placements {
 }
 
 pub(crate) struct Pod {
-    /// `NAMESPACE/NAME`.
+    pub namespace: String,
     pub name: String,
     pub uid: String,
     pub state: Word<PodState>,
@@ -110,10 +110,11 @@ impl TryFrom<&v1::Pod> for Pod {
 
     fn try_from(pod: &v1::Pod) -> Result<Self> {
         let is_exclusive =
-            |it: &&v1::Container| Word::read(&it.role, [Role::Exclusive], Role::as_str).known().is_some();
+            |it: &&v1::Container| Word::read(&it.role, [Role::Exclusive], Role::as_str).is(Role::Exclusive);
         let exclusive = pod.containers.iter().filter(is_exclusive).map(|it| Ok((it.name.clone(), it.cpus.parse()?)));
         Ok(Self {
-            name: format!("{}/{}", pod.namespace, pod.name),
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
             uid: pod.uid.clone(),
             state: Word::read(&pod.state, PodState::ALL, PodState::as_str),
             reason: pod.reason.clone(),
@@ -127,6 +128,12 @@ impl TryFrom<&v1::Pod> for Pod {
             lost_cpus: pod.lost_cpus,
             pending_resize: pod.pending_resize.clone().map(Resize),
         })
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 

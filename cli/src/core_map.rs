@@ -56,7 +56,7 @@ impl From<&PodView> for MapPod {
 impl From<&Pod> for MapPod {
     fn from(pod: &Pod) -> Self {
         Self {
-            name: pod.name.clone(),
+            name: pod.to_string(),
             state: pod.state.clone(),
             reason: pod.reason.clone(),
             cpus: pod.cpus.clone(),

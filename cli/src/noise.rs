@@ -100,17 +100,16 @@ async fn ask(socket: &Path, wanted: Option<&(String, String)>) -> Result<Placed>
     let status = Status::from(&answer(client.get_status(v1::GetStatusRequest {}).await)?);
     let Placements { node_pool, mut pods, .. } =
         (&answer(client.list_placements(v1::ListPlacementsRequest {}).await)?).try_into()?;
-    if let Some(name) = wanted.map(|(namespace, name)| format!("{namespace}/{name}")) {
-        pods.retain(|pod| pod.name == name);
-        let Some(pod) = pods.first() else { bail!("pod {name} does not run on node {}", status.node) };
-        ensure!(!pod.exclusive.is_empty(), "pod {name} has no exclusive CPUs: {}", pod.reason);
+    if let Some((namespace, name)) = wanted {
+        pods.retain(|pod| (&pod.namespace, &pod.name) == (namespace, name));
+        let Some(pod) = pods.first() else { bail!("pod {namespace}/{name} does not run on node {}", status.node) };
+        ensure!(!pod.exclusive.is_empty(), "pod {namespace}/{name} has no exclusive CPUs: {}", pod.reason);
     }
     let (mut containers, mut unjudged) = (Vec::new(), status.unjudged);
     for pod in pods {
-        let (namespace, name) = pod.name.split_once('/').unwrap_or_default();
         for (container, cpus) in pod.exclusive {
-            let (namespace, pod_uid) = (namespace.into(), pod.uid.clone());
-            let container = Container { namespace, pod: name.into(), pod_uid, container, cpus, sources: Vec::new() };
+            let (namespace, name, pod_uid) = (pod.namespace.clone(), pod.name.clone(), pod.uid.clone());
+            let container = Container { namespace, pod: name, pod_uid, container, cpus, sources: Vec::new() };
             if pod.applied {
                 containers.push(container);
             } else if status.mode.is(Mode::Audit) {

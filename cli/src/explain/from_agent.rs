@@ -87,7 +87,7 @@ impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { typed: pod, mode, details, findings, unjudged, moves, .. } = self;
         let place = self.pod.node.as_ref().map(|node| format!(" on node {node}")).unwrap_or_default();
-        write_headline(f, &pod.name, format_args!("{}{place}", pod.state), &pod.reason)?;
+        write_headline(f, &pod.to_string(), format_args!("{}{place}", pod.state), &pod.reason)?;
         if !pod.cpus.is_empty() {
             let memory = if pod.bound_mems.is_empty() {
                 format!("planned on NUMA node {}", or_dash(&pod.mems))

@@ -75,10 +75,10 @@ impl<'a> Screen<'a> {
         lines.extend(agent.outages());
         for pod in &placements.pods {
             if pod.is_off_its_cpus(&agent.mode) {
-                lines.push(format!("{}: the kernel does not show it on its CPUs", pod.name));
+                lines.push(format!("{pod}: the kernel does not show it on its CPUs"));
             }
             if pod.lost_cpus {
-                lines.push(format!("{}: it has lost its exclusive CPUs: {}", pod.name, pod.reason));
+                lines.push(format!("{pod}: it has lost its exclusive CPUs: {}", pod.reason));
             }
         }
         lines.extend(agent.warnings.iter().cloned());
@@ -88,7 +88,7 @@ impl<'a> Screen<'a> {
         }
         lines.extend(agent.findings.iter().map(ToString::to_string));
         for pod in &placements.pods {
-            lines.extend(pod.pending_resize.iter().map(|resize| format!("{}: resize {resize}", pod.name)));
+            lines.extend(pod.pending_resize.iter().map(|resize| format!("{pod}: resize {resize}")));
         }
         lines
     }

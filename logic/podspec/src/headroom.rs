@@ -59,13 +59,12 @@ impl Headroom {
 
     /// Why these requests do not fit, if they do not.
     pub fn refusal<'a>(&'a self, wanted: &Requests) -> Option<impl fmt::Display + use<'a>> {
-        let shortfall = self.shortfall(wanted.resources);
-        let resources = Resource::ALL.into_iter().filter(|&resource| shortfall.get(resource) > 0);
-        let resources = resources.map(|it| (Kind::Resource(it), wanted.resources.get(it), self.resources.get(it)));
+        let resources = Resource::ALL.map(|it| (Kind::Resource(it), wanted.resources.get(it), self.resources.get(it)));
         let left = |page| self.hugepages.get(page).copied().unwrap_or(0);
         let hugepages = wanted.hugepages.iter().map(|(page, &asked)| (Kind::Hugepages(*page), asked, left(page)));
         let extended = self.extended.iter().map(|(name, &left)| (Kind::Extended(name), wanted.extended(name), left));
-        let (kind, asked, left) = resources.chain(hugepages).chain(extended).find(|(_, asked, left)| asked > left)?;
+        let mut all = resources.into_iter().chain(hugepages).chain(extended);
+        let (kind, asked, left) = all.find(|(_, asked, left)| asked > left)?;
         Some(Refusal { kind, asked, left })
     }
 
@@ -100,12 +99,11 @@ impl Headroom {
     /// Takes a pod's desired requests in place of those that it had. The error is the reason, and then nothing changes.
     pub fn admit(&mut self, pod: &PodFacts, before: Option<&PodFacts>) -> Result<(), String> {
         let (mut room, wanted) = (self.clone(), Requests::of(pod));
-        if let Some(before) = before {
-            let had = Requests::of(before);
+        if let Some(had) = before.map(Requests::of) {
             if let Some(name) = self.extended_resources().find(|name| had.extended(name) != wanted.extended(name)) {
                 return Err(format!("a resize cannot change its {name}; delete the pod first"));
             }
-            room.release(before);
+            room.give_back(&had);
         }
         room.refusal(&wanted).map_or(Ok(()), |refusal| Err(refusal.to_string()))?;
         room.take(&wanted);
@@ -115,7 +113,10 @@ impl Headroom {
 
     /// Gives back what [`admit`](Self::admit) took.
     pub fn release(&mut self, pod: &PodFacts) {
-        let had = Requests::of(pod);
+        self.give_back(&Requests::of(pod));
+    }
+
+    fn give_back(&mut self, had: &Requests) {
         self.add(had.resources, &had.hugepages);
         self.extended.iter_mut().for_each(|(name, left)| *left = left.saturating_add(had.extended(name)));
     }
