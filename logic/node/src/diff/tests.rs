@@ -1,6 +1,6 @@
-use numapod_cgroupv2::{CgroupId, Hugetlb, QosClass, Setting};
+use numapod_cgroupv2::{Hugetlb, Setting};
 
-use crate::event::Event;
+use crate::event::{Answer, Event};
 use crate::fixture::*;
 use crate::snapshot::FindingKind;
 
@@ -79,21 +79,25 @@ fn a_writer_that_persists_is_contested_but_reloads_are_not() {
 
 #[test]
 fn reloads_that_bring_back_an_older_cpuset_while_the_bus_is_down_contest_nothing() {
-    let (mut node, burstable) = (settled(), CgroupId::Qos(QosClass::Burstable));
+    let mut node = settled();
     node.observe(Event::SystemdConnected(true));
     node.settle();
-    let older = node.files[&burstable].cpus.clone();
-    node.observe(Event::SystemdConnected(false));
+    let older = node.files[&BURSTABLE].cpus.clone();
     node.run(single("cache", "2"));
+    node.write();
+    // The bus is lost in mid-call, so the agent cannot tell which value systemd has.
+    node.observe(Event::Answered(BURSTABLE, Answer::Unreachable));
+    node.observe(Event::SystemdConnected(false));
     node.settle();
-    let pool = node.files[&burstable].cpus.clone();
+    let pool = node.files[&BURSTABLE].cpus.clone();
     assert_ne!(pool, older);
     for reload in 0..10 {
         node.wait(2);
-        node.set(&burstable, Setting::Cpus(older.clone()));
+        node.set(&BURSTABLE, Setting::Cpus(older.clone()));
         node.settle();
-        assert_eq!(node.files[&burstable].cpus, pool, "reload {reload}");
+        assert_eq!(node.files[&BURSTABLE].cpus, pool, "reload {reload}");
     }
+    assert_eq!(node.history.repairs.len(), 10);
 }
 
 #[test]

@@ -29,8 +29,8 @@ pub(crate) struct Judge {
     pub vandalized: BTreeSet<Arc<str>>,
     /// systemd has reset files that numapod could not put back at once, or not tell it about.
     pub has_resets: bool,
-    /// While the bus was down, a reload replaced one quota with another.
-    pub has_quota_resets: bool,
+    /// How often a reload has replaced one quota with another while the bus was down.
+    pub quota_resets: u64,
     pub failed_writes: u64,
     pub checked_writes: u64,
     pub checked_placements: u64,
@@ -159,12 +159,12 @@ impl World {
         let Some(snapshot) = self.snapshot().filter(|snapshot| watch_is_current && writes_succeed(snapshot)) else {
             return Ok(());
         };
-        let is_reset = |file: &File| match file {
+        let is_reset = |(file, &repairs): (&File, &u64)| match file {
             File::OomGroup | File::Cpus | File::Mems => self.judge.has_resets,
-            File::CpuMax => self.judge.has_quota_resets,
+            File::CpuMax => repairs <= self.judge.quota_resets,
             _ => false,
         };
-        require(self.judge.has_foreign_writes || snapshot.counters.repairs.keys().all(is_reset), || {
+        require(self.judge.has_foreign_writes || snapshot.counters.repairs.iter().all(is_reset), || {
             format!("false drift: {:?}", snapshot.counters.repairs)
         })?;
         for pod in self.pods.iter().filter(|pod| !pod.is_stopping && is_steady(pod)) {

@@ -256,7 +256,7 @@ impl World {
         for (id, old) in &before.cgroups {
             let new = &self.host.kernel.cgroups[id];
             let quotas = old.cpu_max.quota_us.zip(new.cpu_max.quota_us);
-            self.judge.has_quota_resets |= !self.is_bus_up && quotas.is_some_and(|(old, new)| old != new);
+            self.judge.quota_resets += u64::from(!self.is_bus_up && quotas.is_some_and(|(old, new)| old != new));
             // A cgroup whose unit lacks its cpuset is off its CPUs until it is repaired.
             if old.cpus != new.cpus {
                 self.disturb(id);
