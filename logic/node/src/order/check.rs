@@ -4,6 +4,7 @@
 //! - no CPU is lost that it has and will have in the end;
 //! - no CPU is gained that is another pod's, or that of an exclusive container beside it;
 //! - an exclusive container is put only on CPUs that all others have left;
+//! - a container is not left outside its pod's cpuset because partitions have all of that;
 //! - a cgroup whose quota numapod lifted gets no more CPUs than its limit.
 //!
 //! That must hold with the partitions and without, as the kernel may invalidate one at any time, and whichever of the
@@ -13,7 +14,7 @@ use numapod_cgroupv2::{CpuMax, Setting};
 use numapod_topology::CpuSet;
 
 use super::list::List;
-use crate::cpusets::{Counting, View};
+use crate::cpusets::{Counting, Cpusets, View};
 use crate::observed::{PodEntry, is_unset};
 
 /// What a safe write does.
@@ -37,6 +38,7 @@ struct Before {
     listed: CpuSet,
     /// Where it really runs, if this view leaves out the partitions.
     in_partitions: CpuSet,
+    is_outside_pod: bool,
 }
 
 /// `None` if the write is not safe.
@@ -81,13 +83,14 @@ fn before(list: &List, index: usize, setting: &Setting) -> Vec<Before> {
     let may_have_call = |index| tree.cgroup(index).unit.in_flight.is_some() || tree.may_have_earlier_call(index);
     let mut before = Vec::new();
     for index in moved.into_iter().filter(|&it| tree.pod_of(it).is_some_and(|entry| !entry.pod.is_over())) {
+        let is_outside_pod = is_outside_pod(list, cpusets, index);
         let is_called = std::iter::once(index).chain(tree.ancestors(index)).any(may_have_call);
         for counting in [Counting::FilesOnly].into_iter().chain(is_called.then_some(Counting::CallsInFlight)) {
             for view in partitions.iter().map(|&has_partitions| View { has_partitions, counting }) {
                 let runs_on = cpusets.seen(index, view);
                 let (chosen, listed) = (&runs_on & &cpusets.allowed(index), listed(list, index));
                 let in_partitions = if view.has_partitions { CpuSet::new() } else { cpusets.effective(index) };
-                before.push(Before { index, view, runs_on, chosen, listed, in_partitions });
+                before.push(Before { index, view, runs_on, chosen, listed, in_partitions, is_outside_pod });
             }
         }
     }
@@ -96,6 +99,12 @@ fn before(list: &List, index: usize, setting: &Setting) -> Vec<Before> {
 
 fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
     let Before { index, view, .. } = *before;
+    if !before.is_outside_pod
+        && is_outside_pod(list, &list.cpusets, index)
+        && !is_outside_pod(list, &list.target, index)
+    {
+        return false;
+    }
     let has = list.cpusets.seen(index, view);
     let target = list.target.seen(index, View { counting: Counting::FilesOnly, ..view });
     let gained = &has - &before.runs_on;
@@ -123,6 +132,16 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
     gained.is_subset(&target) || may_gain(list, index, &(&gained - &target))
 }
 
+/// Whether partitions have all its pod's CPUs, and it is none of them. It then gets each CPU that any partition gives up,
+/// so two such pods would each keep the other's partition from shrinking.
+fn is_outside_pod(list: &List, cpusets: &Cpusets, index: usize) -> bool {
+    let view = View { has_partitions: true, counting: Counting::FilesOnly };
+    let pod = list.tree.entries[index].parent.filter(|_| cpusets.has_partitions() && runs_program(list, index));
+    pod.is_some_and(|pod| {
+        cpusets.partition(index).is_none() && !cpusets.is_bounded_by(pod, &cpusets.allowed(pod), view)
+    })
+}
+
 /// Those of an exclusive container's own CPUs that its file lists.
 fn listed(list: &List, index: usize) -> CpuSet {
     let (values, cpus) = (list.desired.of(index), list.cpusets.cpus(index));
@@ -145,10 +164,14 @@ fn may_gain(list: &List, index: usize, cpus: &CpuSet) -> bool {
     cpus.is_subset(&open)
 }
 
-/// Exclusive containers of one pod are pinned one after the other, and the pause container does nothing.
+/// Exclusive containers of one pod are pinned one after the other.
 fn must_keep_off_siblings(list: &List, index: usize) -> bool {
-    let is_named = list.tree.entries[index].container.is_some_and(|it| it.index.is_some() && it.cgroup.state.populated);
-    is_named && !list.desired.of(index).is_pinned
+    runs_program(list, index) && !list.desired.of(index).is_pinned
+}
+
+/// The pause container does nothing.
+fn runs_program(list: &List, index: usize) -> bool {
+    list.tree.entries[index].container.is_some_and(|it| it.index.is_some() && it.cgroup.state.populated)
 }
 
 fn is_lifted(list: &List, index: usize) -> bool {
