@@ -1,6 +1,6 @@
 //! Puts into words what is wrong with a cgroup, or could not be judged.
 //!
-//! To add a kind of finding: name it in `snapshot`'s `FindingKind`, and find it here.
+//! `CONTRIBUTING.md` has the steps for adding a kind of finding.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

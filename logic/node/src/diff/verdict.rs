@@ -44,7 +44,8 @@ pub(super) fn difference(inputs: Inputs, index: usize, unmet: &Unmet, happenings
             // A unit that numapod cannot call has none of its values, or those from before the bus was lost.
             _ if tree.can_call(index) => false,
             Setting::Cpus(_) => is_unset(&cgroup.state.cpus, tree.online()) || cgroup.has_own_cpuset(tree.online()),
-            Setting::Mems(_) => cgroup.state.mems.is_empty(),
+            // Bound memory only grows, so an older value is a subset.
+            Setting::Mems(mems) => cgroup.state.mems.is_subset(mems),
             Setting::CpuMax(_) => cgroup.records(|record| record.quota),
             _ => false,
         };
