@@ -14,7 +14,7 @@ pub(super) fn write_limits(list: &mut List, changes: &[Change]) {
     for change in first.into_iter().chain(last) {
         let is_lifting = change.is_placement && change.setting.lifts_quota();
         let is_early = is_lifting && !(is_laid_out && is_bounded(list, change.index));
-        if list.is_done(change) || is_early || awaits_call(list, change) {
+        if list.is_done(change) || is_early || awaits_call(list, change) || awaits_container(list, change, changes) {
             continue;
         }
         if change.is_placement {
@@ -34,6 +34,17 @@ fn awaits_call(list: &List, change: &Change) -> bool {
     let is_offline = unit.cpus_in_flight().is_some_and(|cpus| !cpus.is_empty() && cpus.is_disjoint(list.tree.online()));
     let may_go_first = !change.setting.lifts_quota() && (is_repeated || is_offline);
     change.setting.file() == File::CpuMax && list.is_called(change.index) && !may_go_first
+}
+
+/// Until a container has its quota back, only its pod's may bound it, so that one is not raised.
+fn awaits_container(list: &List, change: &Change, changes: &[Change]) -> bool {
+    let is_container = |it: &Change| list.tree.entries[it.index].container.is_some();
+    let is_quota = |it: &Change| it.setting.file() == File::CpuMax;
+    let is_returning = |it: &Change| it.is_ours && it.is_placement && is_quota(it) && !it.setting.lifts_quota();
+    is_quota(change)
+        && !is_container(change)
+        && !lowers_pod(list, change)
+        && changes.iter().any(|it| is_container(it) && is_returning(it) && !list.is_done(it))
 }
 
 /// Whether its cpuset keeps it within its limit, whatever call lands.
