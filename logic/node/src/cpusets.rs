@@ -129,6 +129,15 @@ impl<'a> Cpusets<'a> {
         reach
     }
 
+    /// Everywhere that the call on its way can put it, even if systemd first brings back an older cpuset above it.
+    pub(crate) fn reach_of_call(&self, index: usize) -> Option<CpuSet> {
+        let cpus = self.tree.cgroup(index).unit.cpus_in_flight()?;
+        let parent = self.tree.entries[index].parent?;
+        let views = [false, true].map(|has_partitions| View { has_partitions, counting: Counting::Reload });
+        let parents = views.into_iter().flat_map(|view| self.outcomes(parent, view));
+        Some(parents.fold(CpuSet::new(), |reach, parent| &reach | &within(cpus, &parent)))
+    }
+
     /// Everywhere that they can run in one view.
     pub(crate) fn seen(&self, index: usize, view: View) -> CpuSet {
         if self.is_unsure(index, view.counting) {

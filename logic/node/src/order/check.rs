@@ -191,13 +191,15 @@ fn bounding_calls(list: &List, index: usize) -> usize {
 
 /// Whether all who have no place on these CPUs of a pod have left them, for good.
 pub(super) fn is_clear(list: &List, index: usize, cpus: &CpuSet, counting: Counting) -> bool {
-    let is_off = |other: usize| list.cpusets.reach(other, counting).is_disjoint(cpus);
+    let is_call_off = |other: usize| list.cpusets.reach_of_call(other).is_none_or(|reach| reach.is_disjoint(cpus));
+    let is_off = |other: usize| list.cpusets.reach(other, counting).is_disjoint(cpus) && is_call_off(other);
     let is_partition_off = |other: usize| list.cpusets.partition(other).is_none_or(|own| own.is_disjoint(cpus));
     let own = list.tree.entries[index].pod;
     let is_pod_off = |(pod, entry): (usize, &PodEntry)| {
         if Some(pod) != own {
+            let has_left = || is_off(entry.own()) && entry.containers().all(|(other, _)| is_call_off(other));
             // A partition keeps its CPUs even when nothing runs in it.
-            return (entry.pod.is_over() || is_off(entry.own())) && entry.cgroups.clone().all(is_partition_off);
+            return (entry.pod.is_over() || has_left()) && entry.cgroups.clone().all(is_partition_off);
         }
         // An init container may have its place on them.
         let must_leave = |&other: &usize| {
