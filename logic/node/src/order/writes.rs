@@ -94,6 +94,13 @@ fn awaits_parent(list: &List, index: usize) -> bool {
         && list.tree.ancestors(index).any(|above| list.is_called(above) || list.needs_call(above))
 }
 
+/// A pod's next cpuset may wait for a container's call. A call with the present one could land after it and undo it.
+fn awaits_container(list: &List, index: usize) -> bool {
+    let is_changing = list.diff.of(index..index + 1).iter().any(|it| it.is_due && it.setting.file() == File::Cpus);
+    let pod = list.tree.pod_of(index).filter(|entry| is_changing && entry.own() == index);
+    pod.is_some_and(|entry| entry.containers().any(|(container, _)| list.is_called(container)))
+}
+
 fn make_calls(list: &mut List) {
     let (tree, desired, diff) = (list.tree, list.desired, list.diff);
     let in_flight = tree.entries.iter().filter(|entry| entry.cgroup.unit.in_flight.is_some()).count();
@@ -108,7 +115,8 @@ fn make_calls(list: &mut List) {
             }
         }
         for index in (0..tree.entries.len()).filter(|&index| is_urgent(index) == urgent) {
-            if has_room(list) && !list.is_called(index) && list.needs_call(index) && !awaits_parent(list, index) {
+            let is_needed = has_room(list) && !list.is_called(index) && list.needs_call(index);
+            if is_needed && !awaits_parent(list, index) && !awaits_container(list, index) {
                 list.call(index);
             }
         }
