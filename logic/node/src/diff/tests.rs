@@ -1,7 +1,12 @@
-use numapod_cgroupv2::{Hugetlb, Setting};
+use std::sync::Arc;
+
+use numapod_cgroupv2::{CgroupId, CpuMax, Hugetlb, Record, Setting};
+use numapod_podspec::MemoryPolicy;
+use numapod_topology::Description;
 
 use crate::event::{Answer, Event};
 use crate::fixture::*;
+use crate::observed::Observed;
 use crate::snapshot::FindingKind;
 
 fn settled() -> Fixture {
@@ -77,6 +82,20 @@ fn a_writer_that_persists_is_contested_but_reloads_are_not() {
     assert!(kinds(&mut node).contains(&FindingKind::Contested));
 }
 
+/// Ten reloads, with the bus down, each bring back `older`. Each must be undone at once.
+#[track_caller]
+fn assert_reloads_contest_nothing(node: &mut Fixture, id: &CgroupId, older: Setting) {
+    let ours = node.files[id].get(older.file());
+    assert_ne!(ours, older);
+    for reload in 0..10 {
+        node.wait(2);
+        node.set(id, older.clone());
+        node.settle();
+        assert_eq!(node.files[id].get(older.file()), ours, "reload {reload}");
+    }
+    assert!(!kinds(node).contains(&FindingKind::Contested));
+}
+
 #[test]
 fn reloads_that_bring_back_an_older_cpuset_while_the_bus_is_down_contest_nothing() {
     let mut node = settled();
@@ -89,15 +108,33 @@ fn reloads_that_bring_back_an_older_cpuset_while_the_bus_is_down_contest_nothing
     node.observe(Event::Answered(BURSTABLE, Answer::Unreachable));
     node.observe(Event::SystemdConnected(false));
     node.settle();
-    let pool = node.files[&BURSTABLE].cpus.clone();
-    assert_ne!(pool, older);
-    for reload in 0..10 {
-        node.wait(2);
-        node.set(&BURSTABLE, Setting::Cpus(older.clone()));
-        node.settle();
-        assert_eq!(node.files[&BURSTABLE].cpus, pool, "reload {reload}");
-    }
+    assert_reloads_contest_nothing(&mut node, &BURSTABLE, Setting::Cpus(older));
     assert_eq!(node.history.repairs.len(), 10);
+}
+
+#[test]
+fn reloads_that_bring_back_a_quota_while_the_bus_is_down_contest_nothing() {
+    let mut node = settled();
+    node.observe(Event::SystemdConnected(false));
+    let quota = CpuMax { quota_us: Some(200_000), ..CpuMax::default() };
+    assert_reloads_contest_nothing(&mut node, &container("db", "app"), Setting::CpuMax(quota));
+}
+
+#[test]
+fn reloads_that_bring_back_older_memory_nodes_while_the_bus_is_down_contest_nothing() {
+    let mut node = Fixture::stopped();
+    let machine = Description::synthetic("pack:4 [numa(memory=4GiB)] core:2 pu:1").unwrap().machine;
+    node.observed = Observed::new(Arc::new(machine));
+    node.settings.rules.defaults.memory = MemoryPolicy::Bind;
+    node.run(single("db", "4"));
+    // Only a pod that has not started is bound, so this one is as an earlier agent left it.
+    node.set(&pod("db"), Setting::Record(Some(Box::new(Record { mems: true, ..Record::default() }))));
+    node.set(&pod("db"), Setting::Mems("1-2".parse().unwrap()));
+    node.start();
+    node.observe(Event::SystemdConnected(false));
+    node.settle();
+    let older = "1".parse().unwrap();
+    assert_reloads_contest_nothing(&mut node, &pod("db"), Setting::Mems(older));
 }
 
 #[test]

@@ -64,6 +64,25 @@ fn a_cpu_is_not_given_away_while_a_call_lists_it() {
 }
 
 #[test]
+fn a_cpu_is_not_given_away_while_a_call_for_a_container_lists_it_though_its_pod_has_left() {
+    let with_sidecar = facts("db", json!({"containers": [sized("app", "1"), sized("side", "500m")]}));
+    let (mut node, side) = (under_systemd([single("old", "5"), with_sidecar]), container("db", "side"));
+    node.observe(Event::PodCgroups("old".into(), Vec::new()));
+    node.files.retain(|id, _| id.pod_uid().is_none_or(|uid| &**uid != "old"));
+    node.write();
+    for id in [BURSTABLE, BEST_EFFORT, pod("db")] {
+        assert!(node.answer(&id), "{id}");
+    }
+    position(&node.write(), "poddb/side call");
+    node.run(single("new", "2"));
+    position(&node.write(), "poddb cpuset.cpus");
+    assert_eq!(node.files[&container("new", "app")].cpus, set(""));
+    assert!(node.answer(&side));
+    node.settle();
+    assert_eq!(node.files[&container("new", "app")].cpus.len(), 2);
+}
+
+#[test]
 fn a_held_pod_waits_for_its_own_writes_and_not_for_the_rest_of_the_nodes() {
     let mut node = Fixture::with([single("db", "2"), single("a", "500m"), single("z", "500m")]);
     let cycle = node.cycle();
