@@ -132,10 +132,17 @@ impl<'a> Cpusets<'a> {
     /// Everywhere that the call on its way can put it, even if systemd first brings back an older cpuset above it.
     pub(crate) fn reach_of_call(&self, index: usize) -> Option<CpuSet> {
         let cpus = self.tree.cgroup(index).unit.cpus_in_flight()?;
-        let parent = self.tree.entries[index].parent?;
-        let views = [false, true].map(|has_partitions| View { has_partitions, counting: Counting::Reload });
-        let parents = views.into_iter().flat_map(|view| self.outcomes(parent, view));
-        Some(parents.fold(CpuSet::new(), |reach, parent| &reach | &within(cpus, &parent)))
+        let mut reach = CpuSet::new();
+        for has_partitions in [false, true] {
+            match self.start(index, has_partitions) {
+                Start::At(own) => reach |= &own,
+                Start::Within(parent) => {
+                    let parents = self.outcomes(parent, View { has_partitions, counting: Counting::Reload });
+                    parents.iter().for_each(|parent| reach |= &within(cpus, parent));
+                }
+            }
+        }
+        Some(reach)
     }
 
     /// Everywhere that they can run in one view.

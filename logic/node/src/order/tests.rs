@@ -4,6 +4,7 @@ use super::order_awaited;
 use crate::event::Event;
 use crate::fixture::*;
 use crate::observed::Tree;
+use crate::settings::Isolation;
 
 fn position(done: &[String], start: &str) -> usize {
     done.iter().position(|line| line.starts_with(start)).unwrap_or_else(|| panic!("no {start} in {done:#?}"))
@@ -79,6 +80,22 @@ fn a_cpu_is_not_given_away_while_a_call_for_a_container_lists_it_though_its_pod_
     assert_eq!(node.files[&container("new", "app")].cpus, set(""));
     assert!(node.answer(&side));
     node.settle();
+    assert_eq!(node.files[&container("new", "app")].cpus.len(), 2);
+}
+
+#[test]
+fn a_partitions_call_holds_up_no_pod_on_other_cpus() {
+    let mut node = Fixture::stopped();
+    (node.settings.isolation, node.settings.reserved_cpus) = (Isolation::Partition, Some(set("0-1")));
+    node.start();
+    node.observe(Event::SystemdConnected(true));
+    node.settle();
+    node.run(single("db", "2"));
+    position(&node.write(), "poddb call");
+    assert!(node.answer(&BURSTABLE) && node.answer(&BEST_EFFORT));
+    assert!(node.files[&pod("db")].partition.is_in_force());
+    node.run(single("new", "2"));
+    node.write();
     assert_eq!(node.files[&container("new", "app")].cpus.len(), 2);
 }
 

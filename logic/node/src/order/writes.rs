@@ -94,7 +94,8 @@ fn awaits_parent(list: &List, index: usize) -> bool {
         && list.tree.ancestors(index).any(|above| list.is_called(above) || list.needs_call(above))
 }
 
-/// A pod's next cpuset may wait for a container's call. A call with the present one could land after it and undo it.
+/// While a container's call holds up its pod's new cpuset, the pod is not called with the old one. That could land after
+/// the container has moved, and leave the two without a CPU in common.
 fn awaits_container(list: &List, index: usize) -> bool {
     let is_changing = list.diff.of(index..index + 1).iter().any(|it| it.is_due && it.setting.file() == File::Cpus);
     let pod = list.tree.pod_of(index).filter(|entry| is_changing && entry.own() == index);
