@@ -4,7 +4,8 @@ use numapod_cgroupv2::{CgroupId, CpuMax, Hugetlb, Record, Setting};
 use numapod_podspec::MemoryPolicy;
 use numapod_topology::Description;
 
-use crate::event::{Answer, Event};
+use crate::effect::{Action, Write};
+use crate::event::{Answer, Event, WriteOutcome};
 use crate::fixture::*;
 use crate::observed::Observed;
 use crate::snapshot::FindingKind;
@@ -43,6 +44,20 @@ fn drift_on_a_pod_without_exclusive_cpus_is_reported_and_left() {
     node.cycle();
     confirm(&mut node, "web");
     assert_eq!((node.write(), kinds(&mut node)), (Vec::new(), vec![FindingKind::Drift]));
+}
+
+#[test]
+fn a_change_that_numapod_has_written_over_does_not_make_its_own_quota_drift() {
+    let (mut node, id) = (settled(), pod("db"));
+    let quota = |us| Setting::CpuMax(CpuMax { quota_us: Some(us), ..CpuMax::default() });
+    node.set(&id, quota(200_000));
+    node.files.get_mut(&id).unwrap().set(quota(100_000));
+    let write = Write { cgroup: id.clone(), record: None, action: Action::File(quota(100_000)) };
+    node.observe(Event::Wrote(Box::new(write), WriteOutcome::ReadBack(Box::new(node.files[&id].clone()))));
+    node.cycle();
+    confirm(&mut node, "db");
+    assert_eq!(node.write(), ["poddb cpu.max = max 100000"]);
+    assert!(node.history.repairs.is_empty());
 }
 
 #[test]

@@ -49,7 +49,10 @@ pub(super) fn difference(inputs: Inputs, index: usize, unmet: &Unmet, happenings
             Setting::CpuMax(_) => cgroup.records(|record| record.quota),
             _ => false,
         };
-    let is_changed = happenings.iter().any(|it| matches!(it, Happening::Changed(other) if *other == file))
+    // A change that numapod has written over since is not what is found there now.
+    let is_write = |it: &Happening| matches!(it, Happening::Wrote { setting, .. } if setting.file() == file);
+    let mut since_write = happenings.iter().rev().take_while(|it| !is_write(it));
+    let is_changed = since_write.any(|it| matches!(it, Happening::Changed(other) if *other == file))
         && !tree.may_have_earlier_call(index);
     let is_updates_doing = is_reset && pod.is_some_and(|pod| pod.is_being_updated(clock));
     let is_drift = match (unmet.basis, file) {
