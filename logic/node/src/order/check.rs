@@ -43,14 +43,17 @@ struct Before {
 
 /// `None` if the write is not safe.
 pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Option<Outcome> {
-    // A call may have landed since the file was read. What the write then takes away, the answer soon brings back.
-    if let Some(landed) = list.tree.cgroup(index).unit.cpus_in_flight().filter(|_| matches!(setting, Setting::Cpus(_)))
-    {
-        let undo = list.cpusets.set(index, Setting::Cpus(landed.clone()));
-        let before =
-            before(list, index, setting).into_iter().map(|it| Before { chosen: CpuSet::new(), ..it }).collect();
+    // A call for it, or for a cgroup above or below it, may have landed since the files were read. What the write then
+    // takes away, the answer soon brings back.
+    let tree = list.tree;
+    for called in tree.ancestors(index).chain(tree.subtree(index)).filter(|_| matches!(setting, Setting::Cpus(_))) {
+        let Some(landed) = tree.cgroup(called).unit.cpus_in_flight() else { continue };
+        let undo = list.cpusets.set(called, Setting::Cpus(landed.clone()));
+        // Parents come first in the tree, so this is the lower of the two.
+        let before = before(list, called.max(index), setting);
+        let before = before.into_iter().map(|it| Before { chosen: CpuSet::new(), ..it }).collect();
         let outcome = try_from(list, before, index, setting);
-        list.cpusets.set(index, undo);
+        list.cpusets.set(called, undo);
         outcome?;
     }
     try_from(list, before(list, index, setting), index, setting)
