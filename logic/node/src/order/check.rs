@@ -43,20 +43,19 @@ struct Before {
 
 /// `None` if the write is not safe.
 pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Option<Outcome> {
-    // A call for it, or for a cgroup above or below it, may have landed since the files were read. What the write then
-    // takes away, the answer soon brings back.
-    let tree = list.tree;
-    for called in tree.ancestors(index).chain(tree.subtree(index)).filter(|_| matches!(setting, Setting::Cpus(_))) {
+    let (tree, moved) = (list.tree, moved(list, index, setting));
+    // A call may have landed since the files were read. What the write then takes away, the answer soon brings back.
+    for called in moved.iter().copied().chain(tree.ancestors(index).filter(|above| !moved.contains(above))) {
         let Some(landed) = tree.cgroup(called).unit.cpus_in_flight() else { continue };
         let undo = list.cpusets.set(called, Setting::Cpus(landed.clone()));
-        // Parents come first in the tree, so this is the lower of the two.
-        let before = before(list, called.max(index), setting);
+        let is_below = |&it: &usize| it == called || tree.ancestors(it).any(|above| above == called);
+        let before = before(list, moved.iter().copied().filter(is_below), setting);
         let before = before.into_iter().map(|it| Before { chosen: CpuSet::new(), ..it }).collect();
         let outcome = try_from(list, before, index, setting);
         list.cpusets.set(called, undo);
         outcome?;
     }
-    try_from(list, before(list, index, setting), index, setting)
+    try_from(list, before(list, moved, setting), index, setting)
 }
 
 fn try_from(list: &mut List, before: Vec<Before>, index: usize, setting: &Setting) -> Option<Outcome> {
@@ -75,13 +74,17 @@ fn try_from(list: &mut List, before: Vec<Before>, index: usize, setting: &Settin
     is_safe.then_some(outcome)
 }
 
-/// Every cgroup that the write can move, in each view that differs for it.
-fn before(list: &List, index: usize, setting: &Setting) -> Vec<Before> {
-    let (tree, cpusets, is_cpus) = (list.tree, &list.cpusets, matches!(setting, Setting::Cpus(_)));
+/// Every cgroup that the write can move.
+fn moved(list: &List, index: usize, setting: &Setting) -> Vec<usize> {
     // The CPUs that a partition gives up go to whoever lists them, and one that it leaves with none gets its parent's.
-    let is_partition = setting.makes_partition() || (!is_cpus && cpusets.partition(index).is_some());
-    let moved: Vec<usize> =
-        if is_partition { (0..tree.entries.len()).collect() } else { tree.subtree(index).collect() };
+    let is_partition =
+        setting.makes_partition() || (!matches!(setting, Setting::Cpus(_)) && list.cpusets.partition(index).is_some());
+    if is_partition { (0..list.tree.entries.len()).collect() } else { list.tree.subtree(index).collect() }
+}
+
+/// Each of these cgroups, in each view that differs for it.
+fn before(list: &List, moved: impl IntoIterator<Item = usize>, setting: &Setting) -> Vec<Before> {
+    let (tree, cpusets, is_cpus) = (list.tree, &list.cpusets, matches!(setting, Setting::Cpus(_)));
     let partitions: &[bool] = if is_cpus && cpusets.has_partitions() { &[true, false] } else { &[true] };
     let may_have_call = |index| tree.cgroup(index).unit.in_flight.is_some() || tree.may_have_earlier_call(index);
     let mut before = Vec::new();
