@@ -142,7 +142,9 @@ fn keep_orphan(desired: &mut Desired, tree: &Tree, pod: usize) {
         // A CPU that was offline when it was adopted is not its own when it returns.
         let (exclusive, given) = (&record.exclusive & &desired.pods[pod].held, record.given);
         let partition = if exclusive.is_empty() { PartitionType::Member } else { tree.cgroup(index).own_partition() };
-        *desired.edit(index) = Values { exclusive, partition, given, quota: Quota::Either, ..Values::default() };
+        // It needs its quota back if it has to leave CPUs that turn out to be another pod's.
+        let (quota, limit) = (Quota::Either, desired.of(index).limit);
+        *desired.edit(index) = Values { exclusive, partition, given, quota, limit, ..Values::default() };
     }
     // Its part of the node pool shrinks with the pool.
     let cpus = within(&tree.cgroup(entry.own()).state.cpus, &(&desired.node_pool | &desired.pods[pod].held));
