@@ -27,11 +27,12 @@ pub(super) fn write_limits(list: &mut List, changes: &[Change]) {
 
 /// A call on its way would undo a write of the quota, or bring a wider cpuset after it.
 fn awaits_call(list: &List, change: &Change) -> bool {
-    let unit = &list.tree.cgroup(change.index).unit;
+    let (unit, cpus) = (&list.tree.cgroup(change.index).unit, list.cpusets.cpus(change.index));
     // One that restores the same quota would not, and a reload may have lifted it meanwhile.
     let is_repeated = unit.in_flight.as_ref().is_some_and(|settings| settings.contains(&change.setting));
-    // With all its CPUs offline it has its parent's, so until that call lands only a quota can bound it.
-    let is_offline = unit.cpus_in_flight().is_some_and(|cpus| !cpus.is_empty() && cpus.is_disjoint(list.tree.online()));
+    // With all its CPUs offline, now or after the call, it has its parent's, and only a quota can bound it.
+    let mut cpusets = std::iter::once(cpus).chain(unit.cpus_in_flight());
+    let is_offline = cpusets.any(|cpus| !cpus.is_empty() && cpus.is_disjoint(list.tree.online()));
     let may_go_first = !change.setting.lifts_quota() && (is_repeated || is_offline);
     change.setting.file() == File::CpuMax && list.is_called(change.index) && !may_go_first
 }
