@@ -131,7 +131,7 @@ impl<'a> Cpusets<'a> {
 
     /// Everywhere that the call on its way can put it, even if systemd first brings back an older cpuset above it.
     pub(crate) fn reach_of_call(&self, index: usize) -> Option<CpuSet> {
-        let cpus = self.tree.cgroup(index).unit.cpus_in_flight()?;
+        let cpus = self.tree.cgroup(index).cpus_after_call()?;
         let mut reach = CpuSet::new();
         for has_partitions in [false, true] {
             match self.start(index, has_partitions) {
@@ -200,7 +200,7 @@ impl<'a> Cpusets<'a> {
     fn other_values(&self, index: usize, counting: Counting) -> Vec<&CpuSet> {
         let (cgroup, mut values) = (self.tree.cgroup(index), Vec::new());
         let Some(record) = cgroup.record.as_ref().filter(|_| counting > Counting::FilesOnly) else { return values };
-        values.extend(cgroup.unit.cpus_in_flight());
+        values.extend(cgroup.cpus_after_call());
         if !record.cpus.is_empty() && self.tree.can_call(index) {
             let is_unknown = counting == Counting::Reload && cgroup.unit.acknowledged_cpus().is_none();
             if is_unknown || self.tree.may_have_earlier_call(index) {

@@ -150,6 +150,12 @@ impl Cgroup {
         if is_listed { self.state.cpus.clone() } else { or_unset(&self.state.cpus, online) }
     }
 
+    /// What the call on its way puts in `cpuset.cpus`. One from before numapod first wrote that file resets it.
+    pub(crate) fn cpus_after_call(&self) -> Option<&CpuSet> {
+        let written = self.record.as_ref().filter(|record| self.unit.in_flight.is_some() && !record.cpus.is_empty());
+        self.unit.cpus_in_flight().or(written.map(|record| &record.cpus_before))
+    }
+
     /// The record of a cgroup that numapod is about to change for the first time.
     pub(crate) fn blank_record(&self) -> Record {
         Record { mems_before: self.state.mems.clone(), ..Record::default() }

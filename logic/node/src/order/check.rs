@@ -46,7 +46,7 @@ pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Opt
     let (tree, moved) = (list.tree, moved(list, index, setting));
     // A call may have landed since the files were read. What the write then takes away, the answer soon brings back.
     for called in moved.iter().copied().chain(tree.ancestors(index).filter(|above| !moved.contains(above))) {
-        let Some(landed) = tree.cgroup(called).unit.cpus_in_flight() else { continue };
+        let Some(landed) = tree.cgroup(called).cpus_after_call() else { continue };
         let undo = list.cpusets.set(called, Setting::Cpus(landed.clone()));
         let is_below = |&it: &usize| it == called || tree.ancestors(it).any(|above| above == called);
         let before = before(list, moved.iter().copied().filter(is_below), setting);
