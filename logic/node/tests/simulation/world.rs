@@ -20,6 +20,7 @@ use crate::workload::{random_pod, random_resize};
 
 const STEPS: u32 = 300;
 const MOST_PODS: usize = 7;
+const FIRST_SEED_WITH_SLOW_SYSTEMD: u64 = 900_000_000;
 pub(crate) const RESERVED: u32 = 2;
 
 /// A fault that is planted between the agent and the node, to show that the judge sees it.
@@ -70,7 +71,7 @@ impl World {
         let mut rules = Rules::default();
         rules.namespaces.bind_memory = vec!["default".into()];
         let (mode, quota) = (Mode::Enforce, Quota::Lift);
-        Self {
+        let world = Self {
             seed,
             now: Timestamp::UNIX_EPOCH,
             settings: Settings {
@@ -103,7 +104,21 @@ impl World {
             bug,
             machine,
             rng,
+        };
+        if seed >= FIRST_SEED_WITH_SLOW_SYSTEMD { world.with_slow_systemd() } else { world }
+    }
+
+    /// Most faults take a late call and one more upset, so this finds them several times as often.
+    fn with_slow_systemd(mut self) -> Self {
+        self.host.has_systemd = true;
+        self.delays = [80, 80, 80, 30][self.rng.usize(..4)];
+        self.write_failures = if self.rng.u8(..10) == 0 { 10 } else { 0 };
+        self.has_hotplug = self.rng.u8(..4) == 0;
+        self.has_reloads = self.rng.bool();
+        if self.rng.u8(..4) == 0 {
+            self.settings.isolation = Isolation::Partition;
         }
+        self
     }
 
     pub(crate) fn run(&mut self) -> Verdict {
