@@ -141,13 +141,13 @@ impl Pod {
 
     /// A container that the status calls running, and whose cgroup was never seen with a process in it.
     pub(crate) fn missing_container(&self) -> Option<&ContainerFacts> {
-        let was_seen = |id: &String| {
-            self.exited.contains(id) || self.containers.iter().any(|it| it.id() == id && it.cgroup.was_populated)
+        let was_seen = |listed: &ContainerFacts, id: &String| {
+            // The runtime may be starting its next run before the status tells of the last one's end.
+            let is_it = |it: &Container| it.id() == id || it.name.as_ref() == Some(&listed.name);
+            self.exited.contains(id) || self.containers.iter().any(|it| is_it(it) && it.cgroup.was_populated)
         };
-        self.facts()?
-            .containers
-            .iter()
-            .find(|listed| listed.running && listed.id.as_ref().is_some_and(|id| !was_seen(id)))
+        let mut running = self.facts()?.containers.iter().filter(|listed| listed.running);
+        running.find(|listed| listed.id.as_ref().is_some_and(|id| !was_seen(listed, id)))
     }
 
     /// The same in words, once a late status can no longer explain it.
