@@ -78,7 +78,7 @@ fn seeds_that_once_failed_pass() {
         693_082, 693_367, 1_000_008, 1_000_544, 1_011_984, 2_021_649, 3_092_773, 4_064_357, 5_009_604, 6_006_268,
         7_001_466, 7_110_172, 7_298_748, 7_410_884,
     ];
-    let with_slow_systemd = [900_000_192, 900_006_032, 900_018_898];
+    let with_slow_systemd = [900_000_192, 900_006_032, 900_018_898, 900_043_395, 900_061_665];
     for seed in seeds.into_iter().chain(with_slow_systemd) {
         assert_eq!(World::new(seed, machine(), None).run(), Ok(()), "seed {seed}");
     }

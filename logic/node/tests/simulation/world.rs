@@ -236,6 +236,7 @@ impl World {
         if setting.file() == File::Cpus {
             self.disturb(&id);
             self.judge.vandalized.extend(id.pod_uid().cloned());
+            self.host.calls.iter_mut().for_each(|call| call.vandalized.push(id.clone()));
         }
         self.host.kernel.cgroups.entry(id.clone()).and_modify(|state| state.set(setting));
         self.read(&id);
