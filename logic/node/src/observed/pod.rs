@@ -143,7 +143,7 @@ impl Pod {
     pub(crate) fn missing_container(&self) -> Option<&ContainerFacts> {
         let was_seen = |listed: &ContainerFacts, id: &String| {
             // The runtime may be starting its next run before the status tells of the last one's end.
-            let is_it = |it: &Container| it.id() == id || it.name.as_ref() == Some(&listed.name);
+            let is_it = |it: &Container| it.id() == id || (it.is_starting() && it.name.as_ref() == Some(&listed.name));
             self.exited.contains(id) || self.containers.iter().any(|it| is_it(it) && it.cgroup.was_populated)
         };
         let mut running = self.facts()?.containers.iter().filter(|listed| listed.running);
