@@ -315,7 +315,8 @@ impl World {
                     !lists(&self.judge.pinned_to) && (!lists(&call.then) || victim.pod_uid() == other.pod_uid());
                 let was_pinned = |id| call.then.get(id).is_some_and(|own| !own.is_empty());
                 let were_peers = was_pinned(victim) && was_pinned(other);
-                let is_vandals_doing = before[1] && call.vandalized.iter().any(|it| it.pod_uid() == other.pod_uid());
+                let is_vandals_doing =
+                    before[1] && call.vandalized.iter().any(|(id, cpus)| id == other && cpus.contains(*cpu));
                 is_on_pool(victim)
                     || (is_vandals_doing && victim.pod_uid() != other.pod_uid())
                     || (is_offline && other.pod_uid() == call.cgroup.pod_uid())

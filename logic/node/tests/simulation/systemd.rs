@@ -31,8 +31,8 @@ pub(crate) struct Call {
     pub then: Containers,
     /// Since it was made, a container of its pod has started, or something else has changed a cpuset there.
     pub is_overtaken: bool,
-    /// The pods whose cpuset a vandal has cleared since it was made.
-    pub vandalized: Vec<CgroupId>,
+    /// The CPUs that a vandal has let each container onto since it was made.
+    pub vandalized: Vec<(CgroupId, CpuSet)>,
 }
 
 /// The exclusive CPUs that were meant for each container at one moment.

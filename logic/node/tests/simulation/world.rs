@@ -236,9 +236,12 @@ impl World {
         if setting.file() == File::Cpus {
             self.disturb(&id);
             self.judge.vandalized.extend(id.pod_uid().cloned());
-            self.host.calls.iter_mut().for_each(|call| call.vandalized.push(id.clone()));
         }
-        self.host.kernel.cgroups.entry(id.clone()).and_modify(|state| state.set(setting));
+        let (kernel, calls) = (&mut self.host.kernel, &mut self.host.calls);
+        let before = Vec::from_iter(kernel.containers().map(|id| (id.clone(), kernel.effective(id))));
+        kernel.cgroups.entry(id.clone()).and_modify(|state| state.set(setting));
+        let gained = Vec::from_iter(before.into_iter().map(|(id, had)| (id.clone(), &kernel.effective(&id) - &had)));
+        calls.iter_mut().for_each(|call| call.vandalized.extend_from_slice(&gained));
         self.read(&id);
     }
 
