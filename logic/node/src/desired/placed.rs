@@ -6,7 +6,7 @@ use numapod_podspec::{Role, layout};
 use numapod_topology::{CpuSet, NodeSet};
 
 use super::values::{Desired, Quota};
-use crate::observed::{Cgroup, PodEntry, Tree, or_unset};
+use crate::observed::{Cgroup, PodEntry, Tree, is_offline, or_unset};
 
 /// What the settings allow on this node.
 #[derive(Clone, Copy)]
@@ -37,6 +37,10 @@ pub(super) fn place(
         let before = cgroup.record.as_ref().map_or(&cgroup.state.mems, |record| &record.mems_before);
         bound.unwrap_or(before).clone()
     };
+    // A quota is lifted only where the cpuset alone keeps all that runs there within the limit.
+    let bounds = |cgroup: &Cgroup, cpus: &CpuSet, limit: Option<CpuMax>| {
+        limit.is_some_and(|limit| limit.covers(cpus.count())) && !is_offline(&cgroup.state.cpus, online)
+    };
     for (index, container) in entry.containers() {
         let values = desired.edit(index);
         let Some((role, cpus)) = container.index.and_then(|index| layout.containers.get(index)) else {
@@ -54,7 +58,7 @@ pub(super) fn place(
             values.is_pinned = true;
             values.given =
                 container.name.as_ref().and_then(|name| placement.given.get(name)).cloned().unwrap_or_default();
-            values.quota = if bounds(cpus, values.limit) { terms.quota } else { Quota::Limit };
+            values.quota = if bounds(&container.cgroup, cpus, values.limit) { terms.quota } else { Quota::Limit };
             if terms.partitions && !is_whole {
                 (values.exclusive, values.partition) = (cpus.clone(), partition);
             }
@@ -64,16 +68,12 @@ pub(super) fn place(
     let values = desired.edit(entry.own());
     (values.cpus, values.mems) = (Some(or_unset(&layout.cpus, online)), Some(mems(tree.cgroup(entry.own()))));
     values.given = held.into_iter().collect();
+    let is_bounded = bounds(tree.cgroup(entry.own()), &layout.cpus, values.limit);
     // From 1.36 the kubelet takes the limit in the pod's status from this quota, and keeps the old one if there is none.
-    if !placement.exclusive.is_empty() && bounds(&layout.cpus, values.limit) && spec.facts.status_shows_cpu_limit() {
+    if !placement.exclusive.is_empty() && is_bounded && spec.facts.status_shows_cpu_limit() {
         values.quota = terms.quota;
     }
     if terms.partitions && is_whole {
         (values.exclusive, values.partition) = (placement.cpus.clone(), partition);
     }
-}
-
-/// A quota is lifted only where the cpuset alone keeps all that runs there within the limit.
-fn bounds(cpus: &CpuSet, limit: Option<CpuMax>) -> bool {
-    limit.is_some_and(|limit| limit.covers(cpus.count()))
 }

@@ -101,3 +101,16 @@ fn under_strict_reservation_no_pod_is_on_a_reserved_cpu_until_release() {
     node.settle();
     assert!(ids.iter().all(|id| node.files[id].cpus.is_empty()));
 }
+
+#[test]
+fn a_container_whose_cpus_are_all_offline_has_its_quota_until_it_is_on_others() {
+    let mut node = Fixture::with([facts("db", json!({"containers": [sized("app", "1"), sized("side", "500m")]}))]);
+    node.settle();
+    let app = container("db", "app");
+    let lost = node.files[&app].cpus.clone();
+    node.observe(Event::Machine(node.observed.machine.without(&lost).into()));
+    let cycle = node.cycle();
+    assert_eq!(cycle.desired.of(cycle.index(&app)).quota, super::Quota::Limit);
+    node.settle();
+    assert!(node.files[&app].cpus.is_disjoint(&lost) && node.files[&app].cpu_max.quota_us.is_none());
+}

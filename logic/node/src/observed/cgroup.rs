@@ -46,6 +46,11 @@ pub(crate) fn is_unset(cpus: &CpuSet, online: &CpuSet) -> bool {
     cpus.is_empty() || online.is_subset(cpus)
 }
 
+/// A cgroup whose CPUs have all gone offline runs on its parent's.
+pub(crate) fn is_offline(cpus: &CpuSet, online: &CpuSet) -> bool {
+    !cpus.is_empty() && cpus.is_disjoint(online)
+}
+
 /// The set, or none if it confines nothing.
 pub(crate) fn or_unset(cpus: &CpuSet, online: &CpuSet) -> CpuSet {
     if is_unset(cpus, online) { CpuSet::new() } else { cpus.clone() }

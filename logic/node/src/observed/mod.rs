@@ -19,7 +19,7 @@ mod tree;
 mod unit;
 
 pub(crate) use apply::observe;
-pub(crate) use cgroup::{Activity, Cgroup, Happening, holds_cpus, holds_mems, is_unset, or_unset};
+pub(crate) use cgroup::{Activity, Cgroup, Happening, holds_cpus, holds_mems, is_offline, is_unset, or_unset};
 pub(crate) use container::Container;
 pub(crate) use conversion::{has_quota_for, quota_for};
 pub(crate) use devices::count as count_devices;

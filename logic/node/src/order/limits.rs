@@ -5,6 +5,7 @@ use numapod_cgroupv2::{File, Setting};
 use super::list::{List, is_cpuset};
 use crate::cpusets::Counting;
 use crate::diff::Change;
+use crate::observed::is_offline;
 
 /// `changes` are all those of one pod, or of one cgroup above the pods.
 pub(super) fn write_limits(list: &mut List, changes: &[Change]) {
@@ -30,10 +31,9 @@ fn awaits_call(list: &List, change: &Change) -> bool {
     let (unit, cpus) = (&list.tree.cgroup(change.index).unit, list.cpusets.cpus(change.index));
     // One that restores the same quota would not, and a reload may have lifted it meanwhile.
     let is_repeated = unit.in_flight.as_ref().is_some_and(|settings| settings.contains(&change.setting));
-    // With all its CPUs offline, now or after the call, it has its parent's, and only a quota can bound it.
-    let mut cpusets = std::iter::once(cpus).chain(unit.cpus_in_flight());
-    let is_offline = cpusets.any(|cpus| !cpus.is_empty() && cpus.is_disjoint(list.tree.online()));
-    let may_go_first = !change.setting.lifts_quota() && (is_repeated || is_offline);
+    // With all its CPUs offline, now or after the call, only a quota can bound it.
+    let is_loose = std::iter::once(cpus).chain(unit.cpus_in_flight()).any(|it| is_offline(it, list.tree.online()));
+    let may_go_first = !change.setting.lifts_quota() && (is_repeated || is_loose);
     change.setting.file() == File::CpuMax && list.is_called(change.index) && !may_go_first
 }
 
