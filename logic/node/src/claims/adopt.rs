@@ -76,22 +76,28 @@ fn found(pod: &Pod, online: &CpuSet) -> Option<(Demand, Found)> {
     if demand.bind_memory && is_bound {
         found.mems = own.state.mems.clone();
     }
-    // A container that the status does not list yet is known by the size of its set, once the others are known.
-    let (named, unnamed): (Vec<_>, Vec<_>) = pod.containers.iter().partition(|container| container.name.is_some());
-    for container in named.into_iter().chain(unnamed) {
-        let given = container.cgroup.record.as_ref().map(|record| record.given.clone()).unwrap_or_default();
-        // systemd clears the cpuset of a scope that numapod may not tell it about.
-        let cpus =
-            &container.cgroup.confined_to(online).cloned().unwrap_or_else(|| given.iter().collect()) & &found.cpus;
-        let is_it = |(name, count): &&(String, u32)| match &container.name {
-            Some(own) => own == name,
-            None => *count == cpus.count() && !found.exclusive.contains_key(name),
+    let given = |container: &Container| container.cgroup.record.as_ref().map(|it| it.given.clone()).unwrap_or_default();
+    // systemd clears the cpuset of a scope that numapod may not tell it about.
+    let cpus_of = |container: &Container| {
+        &container.cgroup.confined_to(online).cloned().unwrap_or_else(|| given(container).iter().collect())
+            & &found.cpus
+    };
+    // A container that the status does not list yet is known by the size of its set, once the others are known. If it
+    // has been resized since it was pinned, it gets a name that is left.
+    let mut containers = Vec::from_iter(pod.containers.iter().map(|it| (it, cpus_of(it))));
+    let is_asked_for = |cpus: &CpuSet| demand.exclusive.iter().any(|&(_, count)| count == cpus.count());
+    containers.sort_by_key(|(container, cpus)| container.name.is_none().then(|| !is_asked_for(cpus)));
+    for (container, cpus) in containers.into_iter().filter(|(_, cpus)| !cpus.is_empty()) {
+        let mut left = demand.exclusive.iter().filter(|(name, _)| !found.exclusive.contains_key(name));
+        let was_pinned = !given(container).is_empty();
+        let exclusive = match &container.name {
+            Some(own) => demand.exclusive.iter().find(|(name, _)| name == own),
+            None => left.clone().find(|&&(_, count)| count == cpus.count()).or(left.next().filter(|_| was_pinned)),
         };
-        match demand.exclusive.iter().find(is_it) {
-            _ if cpus.is_empty() => {}
+        match exclusive {
             Some((name, _)) => {
                 found.exclusive.insert(name.clone(), cpus);
-                found.given.insert(name.clone(), given);
+                found.given.insert(name.clone(), given(container));
             }
             None if pod.is_long_running(container) => found.pool |= &cpus,
             None => {}
