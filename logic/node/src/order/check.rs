@@ -44,6 +44,7 @@ struct Before {
 /// `None` if the write is not safe.
 pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Option<Outcome> {
     let (tree, moved) = (list.tree, moved(list, index, setting));
+    let mut outcome = try_from(list, before(list, moved.iter().copied(), setting), index, setting)?;
     // A call may have landed since the files were read. What the write then takes away, the answer soon brings back.
     for called in moved.iter().copied().chain(tree.ancestors(index).filter(|above| !moved.contains(above))) {
         let Some(landed) = tree.cgroup(called).cpus_after_call() else { continue };
@@ -51,11 +52,11 @@ pub(super) fn try_write(list: &mut List, index: usize, setting: &Setting) -> Opt
         let is_below = |&it: &usize| it == called || tree.ancestors(it).any(|above| above == called);
         let before = before(list, moved.iter().copied().filter(is_below), setting);
         let before = before.into_iter().map(|it| Before { chosen: CpuSet::new(), ..it }).collect();
-        let outcome = try_from(list, before, index, setting);
+        let after_call = try_from(list, before, index, setting);
         list.cpusets.set(called, undo);
-        outcome?;
+        outcome.quotas.extend(after_call?.quotas);
     }
-    try_from(list, before(list, moved, setting), index, setting)
+    Some(outcome)
 }
 
 fn try_from(list: &mut List, before: Vec<Before>, index: usize, setting: &Setting) -> Option<Outcome> {
