@@ -84,11 +84,14 @@ fn found(pod: &Pod, online: &CpuSet) -> Option<(Demand, Found)> {
     };
     // A container that the status does not list yet is known by the size of its set, once the others are known. If it
     // has been resized since it was pinned, it gets a name that is left.
-    let mut containers = Vec::from_iter(pod.containers.iter().map(|it| (it, cpus_of(it))));
+    // With neither a name nor a process, it is what remains of an earlier run.
+    let containers = pod.containers.iter().filter(|it| it.name.is_some() || it.cgroup.state.populated);
+    let mut containers = Vec::from_iter(containers.map(|it| (it, cpus_of(it))));
+    let runs = |name| pod.containers.iter().any(|it| it.name.as_ref() == Some(name) && it.cgroup.state.populated);
     let is_asked_for = |cpus: &CpuSet| demand.exclusive.iter().any(|&(_, count)| count == cpus.count());
     containers.sort_by_key(|(container, cpus)| container.name.is_none().then(|| !is_asked_for(cpus)));
     for (container, cpus) in containers.into_iter().filter(|(_, cpus)| !cpus.is_empty()) {
-        let mut left = demand.exclusive.iter().filter(|(name, _)| !found.exclusive.contains_key(name));
+        let mut left = demand.exclusive.iter().filter(|(name, _)| !found.exclusive.contains_key(name) && !runs(name));
         let was_pinned = !given(container).is_empty();
         let exclusive = match &container.name {
             Some(own) => demand.exclusive.iter().find(|(name, _)| name == own),

@@ -1,4 +1,5 @@
-use numapod_cgroupv2::{CgroupId, PartitionType, QosClass, Setting};
+use numapod_cgroupv2::{CgroupId, CgroupState, PartitionType, QosClass, Setting};
+use numapod_podspec::PodFacts;
 use numapod_topology::CpuSet;
 
 use crate::event::Event;
@@ -30,7 +31,7 @@ fn a_pod_that_has_anothers_cpuset_gets_no_claim() {
 
 #[test]
 fn a_mirror_pod_counts_only_if_the_kubelet_applied_its_resources() {
-    let mirror = |name| numapod_podspec::PodFacts { is_static: true, ..single(name, "1") };
+    let mirror = |name| PodFacts { is_static: true, ..single(name, "1") };
     let mut node = Fixture::with([mirror("true"), mirror("defaulted")]);
     node.files.get_mut(&pod("defaulted")).unwrap().class = Some(QosClass::BestEffort);
     node.set(&pod("defaulted"), Setting::CpuWeight(1));
@@ -58,4 +59,41 @@ fn only_a_clear_lead_in_memory_draws_a_running_pod_to_a_numa_node() {
         node.cycle();
         assert_eq!(node.claims.unwrap().of("db").unwrap().demand.near.to_string(), near, "{mebibytes:?}");
     }
+}
+
+fn pair(first: &str, second: &str) -> PodFacts {
+    facts("db", serde_json::json!({"containers": [sized("first", first), sized("second", second)]}))
+}
+
+/// A new agent on these files, which knows the containers only from the pod's status.
+fn restarted(old: &Fixture, facts: PodFacts) -> Fixture {
+    let mut node = Fixture::stopped();
+    node.files = old.files.clone();
+    node.observe(Event::Pod(Box::new(facts)));
+    node.start();
+    node.settle();
+    node
+}
+
+#[test]
+fn the_cgroup_of_an_earlier_run_takes_no_cpus_from_the_present_one() {
+    let (mut node, mut facts) = (Fixture::with([pair("3", "2")]), pair("3", "2"));
+    node.settle();
+    let present = node.files[&container("db", "second")].clone();
+    node.files.remove(&container("db", "first"));
+    node.files.insert(container("db", "earlier"), CgroupState { populated: false, ..present.clone() });
+    (facts.containers[0].id, facts.containers[0].running) = (None, false);
+    assert_eq!(restarted(&node, facts).files[&container("db", "second")].cpus, present.cpus);
+}
+
+#[test]
+fn an_unnamed_container_is_not_taken_for_one_that_runs_elsewhere() {
+    let (mut node, mut facts) = (Fixture::with([pair("2", "1")]), pair("2", "3"));
+    node.settle();
+    let unnamed = node.files[&container("db", "second")].cpus.clone();
+    let first = node.files.get_mut(&container("db", "first")).unwrap();
+    (first.cpus, first.record) = (set(""), None);
+    (facts.containers[1].id, facts.containers[1].running) = (None, false);
+    let first = &restarted(&node, facts).files[&container("db", "first")].cpus;
+    assert_eq!((first.len(), first.is_disjoint(&unnamed)), (2, true));
 }
