@@ -119,11 +119,16 @@ impl Cgroup {
     /// Where numapod only narrows a cpuset, a value that is not its own is what another writer wants there.
     pub(super) fn note_foreign_cpuset(&mut self, online: &CpuSet) {
         let is_foreign = !self.has_own_cpuset(online) && !matches!(self.id, CgroupId::Container(..));
+        let coming = self.cpus_after_call().cloned();
         let narrowed = self.record.as_mut().filter(|record| !record.cpus.is_empty() && record.given.is_empty());
         if let Some(record) = narrowed.filter(|_| is_foreign) {
             let before = or_unset(&self.state.cpus, online);
             self.is_record_stored &= before == record.cpus_before;
-            record.cpus_before = before;
+            let older = std::mem::replace(&mut record.cpus_before, before);
+            // The writer may go back to its older value, which must not pass for numapod's unless a call brings it.
+            if older != record.cpus_before && coming.as_ref() != Some(&older) && record.cpus.len() > 1 {
+                record.cpus.retain(|cpus| *cpus != older);
+            }
         }
     }
 

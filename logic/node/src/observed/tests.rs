@@ -85,3 +85,14 @@ fn a_scope_with_a_sign_of_a_device_is_not_for_systemd() {
     node.observed.pods.get_mut("plain").unwrap().containers[0].has_devices = None;
     assert_eq!(callable(&node), [true, false, true, false], "not knowing is a sign");
 }
+
+#[test]
+fn a_cpuset_that_another_component_goes_back_to_is_still_its_own() {
+    let mut node = Fixture::with([single("db", "6"), single("other", "500m")]);
+    node.observe(Event::SystemdConnected(true));
+    for cpus in ["0-4", "0-5", "0-4"] {
+        node.set(&pod("other"), Setting::Cpus(set(cpus)));
+        node.write();
+        assert_eq!(record(&node, &pod("other")).unwrap().cpus_before, set(cpus));
+    }
+}
