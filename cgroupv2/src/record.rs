@@ -46,6 +46,9 @@ pub struct Record {
     /// A pod's exclusive CPUs as one set, or a container's in the order in which it got them.
     #[serde(skip_serializing_if = "is_default")]
     pub given: Vec<CpuSet>,
+    /// On a container that has exclusive CPUs: its name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub container: Option<String>,
     /// On a pod: the cgroup of one of its containers has been found.
     #[serde(skip_serializing_if = "is_default")]
     pub found_container: bool,

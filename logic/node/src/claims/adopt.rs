@@ -76,37 +76,37 @@ fn found(pod: &Pod, online: &CpuSet) -> Option<(Demand, Found)> {
     if demand.bind_memory && is_bound {
         found.mems = own.state.mems.clone();
     }
-    let given = |container: &Container| container.cgroup.record.as_ref().map(|it| it.given.clone()).unwrap_or_default();
-    // systemd clears the cpuset of a scope that numapod may not tell it about.
-    let cpus_of = |container: &Container| {
-        &container.cgroup.confined_to(online).cloned().unwrap_or_else(|| given(container).iter().collect())
-            & &found.cpus
-    };
-    // A container that the status does not list yet is known by the size of its set, once the others are known. If it
-    // has been resized since it was pinned, it gets a name that is left.
     // With neither a name nor a process, it is what remains of an earlier run.
-    let containers = pod.containers.iter().filter(|it| it.name.is_some() || it.cgroup.state.populated);
-    let mut containers = Vec::from_iter(containers.map(|it| (it, cpus_of(it))));
-    let runs = |name| pod.containers.iter().any(|it| it.name.as_ref() == Some(name) && it.cgroup.state.populated);
-    let is_asked_for = |cpus: &CpuSet| demand.exclusive.iter().any(|&(_, count)| count == cpus.count());
-    containers.sort_by_key(|(container, cpus)| container.name.is_none().then(|| !is_asked_for(cpus)));
-    for (container, cpus) in containers.into_iter().filter(|(_, cpus)| !cpus.is_empty()) {
-        let mut left = demand.exclusive.iter().filter(|(name, _)| !found.exclusive.contains_key(name) && !runs(name));
-        let was_pinned = !given(container).is_empty();
-        let exclusive = match &container.name {
-            Some(own) => demand.exclusive.iter().find(|(name, _)| name == own),
-            None => left.clone().find(|&&(_, count)| count == cpus.count()).or(left.next().filter(|_| was_pinned)),
-        };
+    let mut containers =
+        Vec::from_iter(pod.containers.iter().filter(|it| it.name.is_some() || it.cgroup.state.populated));
+    containers.sort_by_key(|it| (it.name.is_none(), name_of(it).is_none()));
+    let runs = |name| pod.containers.iter().any(|it| name_of(it) == Some(name) && it.cgroup.state.populated);
+    for container in containers {
+        let given = container.cgroup.record.as_ref().map(|record| record.given.clone()).unwrap_or_default();
+        // systemd clears the cpuset of a scope that numapod may not tell it about.
+        let cpus =
+            &container.cgroup.confined_to(online).cloned().unwrap_or_else(|| given.iter().collect()) & &found.cpus;
+        // One that has no name anywhere is known by the size of its set, once the others are known.
+        let exclusive = demand.exclusive.iter().find(|(name, count)| match name_of(container) {
+            Some(own) => own == name,
+            None => *count == cpus.count() && !found.exclusive.contains_key(name) && !runs(name),
+        });
         match exclusive {
+            _ if cpus.is_empty() => {}
             Some((name, _)) => {
                 found.exclusive.insert(name.clone(), cpus);
-                found.given.insert(name.clone(), given(container));
+                found.given.insert(name.clone(), given);
             }
             None if pod.is_long_running(container) => found.pool |= &cpus,
             None => {}
         }
     }
     Some((demand, found))
+}
+
+/// The status may not list a container yet that an earlier agent has pinned.
+fn name_of(container: &Container) -> Option<&String> {
+    container.name.as_ref().or_else(|| container.cgroup.record.as_ref()?.container.as_ref())
 }
 
 /// Under the static policy the allocator only keeps the books of what the kubelet placed.

@@ -97,3 +97,15 @@ fn an_unnamed_container_is_not_taken_for_one_that_runs_elsewhere() {
     let first = &restarted(&node, facts).files[&container("db", "first")].cpus;
     assert_eq!((first.len(), first.is_disjoint(&unnamed)), (2, true));
 }
+
+#[test]
+fn a_container_that_no_status_lists_is_known_by_its_record() {
+    let (mut node, mut facts) = (Fixture::with([pair("3", "1")]), pair("1", "3"));
+    node.settle();
+    facts.containers.iter_mut().for_each(|it| (it.id, it.running) = (None, false));
+    let mut node = restarted(&node, facts);
+    let [first, second] = ["first", "second"].map(|name| node.files[&container("db", name)].cpus.clone());
+    node.cycle();
+    let own = &node.claims.as_ref().unwrap().of("db").unwrap().placement.as_ref().unwrap().exclusive;
+    assert!(own["first"].is_subset(&first) && second.is_subset(&own["second"]), "{own:?}");
+}

@@ -41,6 +41,8 @@ fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinne
     let (state, online) = (&cgroup.state, tree.online());
     let mut record = cgroup.record.clone().unwrap_or_else(|| Box::new(cgroup.blank_record()));
     (record.given, record.started_unpinned) = (values.given.clone(), started_unpinned);
+    let name = tree.entries[index].container.and_then(|it| it.name.clone());
+    record.container = name.or(record.container).filter(|_| !values.given.is_empty());
     record.shrink.clone_from(&values.shrink);
     let pod = tree.pod_of(index).filter(|entry| entry.own() == index).map(|entry| entry.pod);
     record.found_container |= pod.is_some_and(|pod| pod.containers.iter().any(Container::is_found));
