@@ -31,9 +31,12 @@ pub(super) fn compare_limits(inputs: Inputs, entry: &PodEntry, index: usize, unm
     let may_write = settings.mode != Mode::Audit;
     let is_lifted = cgroup.records(|record| record.quota);
     // The kubelet may have begun a resize that the status still calls Deferred, and finishes none of a pod that ends.
+    // A quota that numapod itself put back is no sign of that, so it is compared with the admitted size alone.
+    let is_put_back = is_lifted && cgroup.records(|record| record.quota_before_us == state.cpu_max.quota_us);
+    let quota_sizes = if is_put_back && pod.is_deferred() { 1 } else { usize::MAX };
     let is_kubelets = || {
         let deferred = pod.spec.iter().filter(|_| pod.is_deferred());
-        let mut sizes = deferred.flat_map(|spec| spec.limits_of(container.and_then(|it| it.index)));
+        let mut sizes = deferred.flat_map(|spec| spec.limits_of(container.and_then(|it| it.index))).take(quota_sizes);
         pod.is_ending() || sizes.any(|limits| has_quota_for(state, limits.cpu_limit_millis))
     };
     let is_wanted = |&(_, basis): &(CpuMax, Basis)| !pod.is_over() && (basis == Basis::Placement || !is_kubelets());
@@ -58,11 +61,12 @@ pub(super) fn compare_limits(inputs: Inputs, entry: &PodEntry, index: usize, unm
 
     // A mirror pod is no evidence: the API server gives it a LimitRange's defaults, which the kubelet ignores.
     let spec = pod.spec.as_ref().filter(|spec| !spec.facts.is_static && container.is_none_or(|it| it.index.is_some()));
+    let sizes = spec.into_iter().flat_map(|spec| spec.limits_of(container.and_then(|it| it.index)));
     let expected = Expected {
         observed: tree.observed,
         cgroup,
         is_container: container.is_some(),
-        sizes: spec.into_iter().flat_map(|spec| spec.limits_of(container.and_then(|it| it.index))),
+        sizes: sizes.clone().take(usize::MAX),
         runtime: container.map(|it| &it.resources).filter(|it| it.cpu_shares.is_some() && pod.spec.is_some()),
     };
     let is_own = container.is_none() && settings.is_own_pod(entry.uid);
@@ -70,7 +74,7 @@ pub(super) fn compare_limits(inputs: Inputs, entry: &PodEntry, index: usize, unm
         unmet.push(Unmet { setting: Setting::CpuWeight(OWN_WEIGHT), basis: Basis::Placement, is_ours: true });
     }
     let judges_quota = values.quota != Quota::Lifted && unmet.iter().all(|it| it.setting.file() != File::CpuMax);
-    let quota = expected.quota(values).filter(|_| judges_quota);
+    let quota = Expected { sizes: sizes.take(quota_sizes), ..expected }.quota(values).filter(|_| judges_quota);
     let swap = expected.swap().filter(|_| pod.is_size_settled(clock));
     let others = expected.weight().filter(|_| !is_own).into_iter().chain(expected.memory()).chain(swap);
     // A quota that numapod put back can have crossed a resize, so it stays numapod's until it is right.

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use numapod_cgroupv2::{CgroupId, CpuMax, Hugetlb, Record, Setting};
-use numapod_podspec::MemoryPolicy;
+use numapod_cgroupv2::{CgroupId, CpuMax, Hugetlb, Record, Setting, values};
+use numapod_podspec::{MemoryPolicy, PendingReason, PendingResize};
 use numapod_topology::Description;
 
 use crate::effect::{Action, Write};
@@ -190,4 +190,20 @@ fn an_earlier_agents_call_is_no_drift_though_it_is_read_with_systemds_first_answ
     };
     assert!(!is_drift("0-6"));
     assert!(is_drift("0-5"), "a later write is another's");
+}
+
+#[test]
+fn a_quota_that_numapod_put_back_is_not_taken_for_that_of_a_deferred_resize() {
+    let (mut node, mut grown) = (settled(), single("db", "4"));
+    let lifted = node.files[&pod("db")].record.as_ref().unwrap().quota_before_us;
+    let pending = PendingResize { reason: PendingReason::Deferred, since: None, message: String::new(), failed: false };
+    (grown.desired, grown.resize_conditions.pending) = (single("db", "2").desired, Some(pending));
+    node.set(&pod("db"), Setting::CpuMax(CpuMax { quota_us: lifted, ..CpuMax::default() }));
+    node.set(&container("db", "app"), Setting::CpuWeight(values::linear_weight(values::shares(4000))));
+    node.observe(Event::Pod(Box::new(grown)));
+    node.write();
+    node.wait(60);
+    confirm(&mut node, "db");
+    node.write();
+    assert_eq!((lifted, node.files[&pod("db")].cpu_max.quota_us), (Some(200_000), None));
 }
