@@ -91,12 +91,15 @@ fn candidates(list: &List, change: &Change) -> Vec<Setting> {
             let own = list.tree.entries[index].pod.map(|pod| &off_others | &(&has & &list.desired.pods[pod].held));
             // One that partitions have pushed outside its cpuset may have to list where it runs, until they end.
             let runs_on = list.cpusets.effective(index);
-            let outside = runs_on.is_disjoint(&has).then(|| &(&has | &wants) | &(&runs_on & &list.desired.node_pool));
+            let is_outside = list.cpusets.has_partitions()
+                && runs_on.is_disjoint(&has)
+                && list.tree.entries[index].container.is_none();
+            let outside = is_outside.then(|| &(&has | &wants) | &(&runs_on & &list.desired.node_pool));
             let on_the_way = on_the_way
                 .into_iter()
                 .chain(in_use)
                 .chain(own)
-                .chain(outside.filter(|_| list.tree.entries[index].container.is_none()))
+                .chain(outside)
                 .filter(|step| !step.is_empty() && *step != has && *step != wants);
             let mut steps: Vec<CpuSet> = on_the_way.map(|step| or_unset(&step, online)).collect();
             // Leaving others' CPUs is quick through the file, so it does not wait for a call that gains some too.
