@@ -156,7 +156,7 @@ fn observe_pod_cgroups(
     pod.join(&settings.rules, now);
     observed.conversion.learn(pod, settings.is_own_pod(&uid));
     if let Some(own) = pod.cgroup.as_mut().filter(|_| observed.is_complete) {
-        own.note_foreign_cpuset(observed.machine.online());
+        own.note_foreign_cpuset(observed.machine.online(), !observed.earlier_calls_landed);
     }
     if !exists(pod) {
         observed.pods.remove(&uid);
@@ -168,7 +168,7 @@ fn observe_parent(observed: &mut Observed, id: CgroupId, state: CgroupState, now
         Some(cgroup) => {
             cgroup.read(state, None, now, &mut observed.activity);
             if observed.is_complete {
-                cgroup.note_foreign_cpuset(observed.machine.online());
+                cgroup.note_foreign_cpuset(observed.machine.online(), !observed.earlier_calls_landed);
             }
         }
         None => drop(observed.parents.insert(id.clone(), Cgroup::new(id, state, now))),

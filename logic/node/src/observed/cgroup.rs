@@ -19,6 +19,8 @@ pub(crate) struct Cgroup {
     pub was_populated: bool,
     pub had_oom_group: bool,
     pub unit: Unit,
+    /// A `cpuset.cpus` that another writer has replaced with one of its own, and that the record may still list.
+    replaced_cpus: Option<Box<CpuSet>>,
     /// The hugetlb limits that were ever set. A runtime may leave them alone, as containerd does by default.
     pub limited_hugetlb: Vec<Hugetlb>,
     pub first_seen: Timestamp,
@@ -77,6 +79,7 @@ impl Cgroup {
             had_oom_group: state.oom_group,
             record,
             unit,
+            replaced_cpus: None,
             limited_hugetlb: limited_hugetlb(&state, &[]),
             state,
             first_seen: now,
@@ -117,18 +120,32 @@ impl Cgroup {
     }
 
     /// Where numapod only narrows a cpuset, a value that is not its own is what another writer wants there.
-    pub(super) fn note_foreign_cpuset(&mut self, online: &CpuSet) {
+    pub(super) fn note_foreign_cpuset(&mut self, online: &CpuSet, awaits_earlier_calls: bool) {
         let is_foreign = !self.has_own_cpuset(online) && !matches!(self.id, CgroupId::Container(..));
-        let coming = self.cpus_after_call().cloned();
         let narrowed = self.record.as_mut().filter(|record| !record.cpus.is_empty() && record.given.is_empty());
         if let Some(record) = narrowed.filter(|_| is_foreign) {
             let before = or_unset(&self.state.cpus, online);
-            self.is_record_stored &= before == record.cpus_before;
-            let older = std::mem::replace(&mut record.cpus_before, before);
-            // The writer may go back to its older value, which must not pass for numapod's unless a call brings it.
-            if older != record.cpus_before && coming.as_ref() != Some(&older) && record.cpus.len() > 1 {
-                record.cpus.retain(|cpus| *cpus != older);
+            if before != record.cpus_before {
+                self.replaced_cpus = Some(Box::new(std::mem::replace(&mut record.cpus_before, before)));
+                self.is_record_stored = false;
             }
+        }
+        if !(awaits_earlier_calls && self.unit.is_inherited) {
+            self.forget_replaced_cpus(online);
+        }
+    }
+
+    /// The other writer may go back to its older value, which must not pass for numapod's once no call can bring it.
+    fn forget_replaced_cpus(&mut self, online: &CpuSet) {
+        let Some(older) = &self.replaced_cpus else { return };
+        let values = [Some(&self.state.cpus), self.cpus_after_call(), self.unit.acknowledged_cpus()];
+        if values.into_iter().flatten().any(|cpus| holds_cpus(cpus, older, online)) {
+            return;
+        }
+        let Some((older, record)) = self.replaced_cpus.take().zip(self.record.as_mut()) else { return };
+        if record.cpus.len() > 1 && record.cpus.contains(&older) && record.cpus_before != *older {
+            record.cpus.retain(|cpus| *cpus != *older);
+            self.is_record_stored = false;
         }
     }
 

@@ -28,7 +28,7 @@ pub(super) fn infer_records(observed: &mut Observed) {
     let mut partitioned = CpuSet::new();
     for pod in observed.pods.values_mut() {
         inference.pod(pod);
-        pod.cgroup.iter_mut().for_each(|own| own.note_foreign_cpuset(online));
+        pod.cgroup.iter_mut().for_each(|own| own.note_foreign_cpuset(online, true));
         partitioned |= &pod.cgroups().map(Cgroup::foreign_exclusive_cpus).fold(CpuSet::new(), |all, cpus| &all | &cpus);
     }
     for cgroup in observed.parents.values_mut() {
@@ -37,7 +37,7 @@ pub(super) fn infer_records(observed: &mut Observed) {
             record.exclusive = &cgroup.state.cpus_exclusive - &partitioned;
             cgroup.set_record(Some(Box::new(record)), false);
         }
-        cgroup.note_foreign_cpuset(online);
+        cgroup.note_foreign_cpuset(online, true);
     }
 }
 
@@ -118,13 +118,12 @@ impl Inference<'_> {
             if !is_placed || is_known || container.resources.cpus.is_some() || !is_changed {
                 continue;
             }
-            let given = cgroup.record.as_ref().map(|record| record.given.clone()).unwrap_or_default();
+            let Record { given, container: name, .. } = cgroup.record.as_deref().cloned().unwrap_or_default();
             let record =
                 self.placed(cgroup, !self.kubelet_sets_mems && !container.resources.sets_mems, may_be_isolated);
             let has_devices = container.has_devices == Some(true);
-            container
-                .cgroup
-                .set_record(Some(Box::new(Record { given, unit: record.unit && !has_devices, ..record })), false);
+            let record = Record { given, container: name, unit: record.unit && !has_devices, ..record };
+            container.cgroup.set_record(Some(Box::new(record)), false);
         }
     }
 
