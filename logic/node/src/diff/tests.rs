@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use numapod_cgroupv2::{CgroupId, CpuMax, Hugetlb, Record, Setting, values};
-use numapod_podspec::{MemoryPolicy, PendingReason, PendingResize};
+use numapod_podspec::{MemoryPolicy, PendingReason, PendingResize, PodFacts};
 use numapod_topology::Description;
 
 use crate::effect::{Action, Write};
@@ -192,18 +192,37 @@ fn an_earlier_agents_call_is_no_drift_though_it_is_read_with_systemds_first_answ
     assert!(is_drift("0-5"), "a later write is another's");
 }
 
+fn deferred() -> PendingResize {
+    PendingResize { reason: PendingReason::Deferred, since: None, message: String::new(), failed: false }
+}
+
+fn settle_size(node: &mut Fixture) {
+    node.write();
+    node.wait(60);
+    confirm(node, "db");
+    node.write();
+}
+
 #[test]
 fn a_quota_that_numapod_put_back_is_not_taken_for_that_of_a_deferred_resize() {
     let (mut node, mut grown) = (settled(), single("db", "4"));
     let lifted = node.files[&pod("db")].record.as_ref().unwrap().quota_before_us;
-    let pending = PendingResize { reason: PendingReason::Deferred, since: None, message: String::new(), failed: false };
-    (grown.desired, grown.resize_conditions.pending) = (single("db", "2").desired, Some(pending));
+    (grown.desired, grown.resize_conditions.pending) = (single("db", "2").desired, Some(deferred()));
     node.set(&pod("db"), Setting::CpuMax(CpuMax { quota_us: lifted, ..CpuMax::default() }));
     node.set(&container("db", "app"), Setting::CpuWeight(values::linear_weight(values::shares(4000))));
     node.observe(Event::Pod(Box::new(grown)));
-    node.write();
-    node.wait(60);
-    confirm(&mut node, "db");
-    node.write();
+    settle_size(&mut node);
     assert_eq!((lifted, node.files[&pod("db")].cpu_max.quota_us), (Some(200_000), None));
+}
+
+#[test]
+fn the_quota_of_an_undone_resize_is_not_taken_for_that_of_a_deferred_one() {
+    let (mut node, id, mut undone) = (settled(), container("db", "app"), single("db", "2"));
+    node.observe(Event::Pod(Box::new(PodFacts { applied: undone.applied.clone(), ..single("db", "1500m") })));
+    node.write();
+    assert_eq!(node.files[&id].cpu_max.quota_us, Some(150_000));
+    (undone.desired, undone.resize_conditions.pending) = (single("db", "1500m").desired, Some(deferred()));
+    node.observe(Event::Pod(Box::new(undone)));
+    settle_size(&mut node);
+    assert_eq!(node.files[&id].cpu_max.quota_us, None);
 }

@@ -149,6 +149,7 @@ impl<'a> List<'a> {
                 (record.quota, record.quota_before_us) =
                     (true, self.desired.of(index).limit.and_then(|it| it.quota_us));
             }
+            Setting::CpuMax(max) if record.quota => record.quota_before_us = max.quota_us,
             Setting::ExclusiveCpus(cpus) => record.exclusive |= &(cpus - self.cpusets.exclusive(index)),
             Setting::Partition(asked) => record.partition |= asked.is_root(),
             _ => {}
