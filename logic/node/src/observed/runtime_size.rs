@@ -4,7 +4,7 @@
 //! has not reported speaks for the whole pod.
 
 use numapod_cgroupv2::values;
-use numapod_podspec::{PodFacts, PodSize};
+use numapod_podspec::{PodFacts, PodSize, ResizeState};
 
 use super::container::Container;
 
@@ -14,6 +14,10 @@ pub(crate) fn runtime_size<'a>(
     containers: &[Container],
     last: Option<&'a PodSize>,
 ) -> Option<&'a PodSize> {
+    // A status that has caught up with the spec is newer than that answer, though the cgroups may not be read yet.
+    let is_caught_up =
+        || facts.observed_generation == Some(facts.generation) && facts.resize_state() == ResizeState::Settled;
+    let last = last.filter(|_| !is_caught_up());
     // The usual case, which each audit meets for every pod.
     if last.is_none() && facts.desired == facts.admitted {
         return None;
