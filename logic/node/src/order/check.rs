@@ -10,7 +10,7 @@
 //! That must hold with the partitions and without, as the kernel may invalidate one at any time, and whichever of the
 //! calls on their way lands next.
 
-use numapod_cgroupv2::{CpuMax, Setting};
+use numapod_cgroupv2::{CpuMax, File, Setting};
 use numapod_topology::CpuSet;
 
 use super::list::List;
@@ -183,7 +183,15 @@ fn runs_program(list: &List, index: usize) -> bool {
 
 fn is_lifted(list: &List, index: usize) -> bool {
     let cgroup = list.tree.cgroup(index);
-    cgroup.records(|record| record.quota) && (list.quota(index).quota_us.is_none() || cgroup.unit.is_lifting_quota())
+    cgroup.records(|record| record.quota)
+        && (list.quota(index).quota_us.is_none() || cgroup.unit.is_lifting_quota() || is_too_high(list, index))
+}
+
+/// A late call can put the quota of an older size over the kubelet's, which is mended only once the resize is over.
+fn is_too_high(list: &List, index: usize) -> bool {
+    let limit = list.desired.of(index).limit.and_then(|limit| limit.quota_us);
+    limit.is_some_and(|limit| list.quota(index).quota_us > Some(limit))
+        && list.diff.of(index..index + 1).iter().any(|it| it.is_ours && it.setting.file() == File::CpuMax)
 }
 
 /// Of the cpusets that may come in a call which lifts its quota, how many would bound it. A killed agent's call may bring
