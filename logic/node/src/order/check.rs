@@ -188,9 +188,13 @@ fn is_lifted(list: &List, index: usize) -> bool {
 }
 
 /// A late call can put the quota of an older size over the kubelet's, which is mended only once the resize is over.
+/// Others cannot wait that long for a cgroup that has CPUs to leave.
 fn is_too_high(list: &List, index: usize) -> bool {
+    let (quota, unit) = (list.quota(index), &list.tree.cgroup(index).unit);
     let limit = list.desired.of(index).limit.and_then(|limit| limit.quota_us);
-    limit.is_some_and(|limit| list.quota(index).quota_us > Some(limit))
+    limit.is_some_and(|limit| quota.quota_us > Some(limit))
+        && unit.acknowledged(File::CpuMax) == Some(&Setting::CpuMax(quota))
+        && list.cpusets.allowed(index).is_subset(&list.target.allowed(index))
         && list.diff.of(index..index + 1).iter().any(|it| it.is_ours && it.setting.file() == File::CpuMax)
 }
 
