@@ -141,7 +141,18 @@ fn goes_through_systemd(list: &List, change: &Change, setting: &Setting) -> bool
     list.tree.can_call(index)
         && !is_starting(list, index)
         && !change.is_drift
+        && !must_leave_now(list, index)
         && !acknowledged.is_some_and(|value| holds_cpus(value, cpus, list.tree.online()) && !list.is_called(index))
+}
+
+/// A pod that has only others' CPUs cannot leave them by narrowing. It does not wait for an earlier agent's calls, as
+/// one of those may bring the CPUs' holder.
+fn must_leave_now(list: &List, index: usize) -> bool {
+    let entry = &list.tree.entries[index];
+    entry.container.is_none()
+        && entry.pod.is_some_and(|pod| list.desired.pods[pod].held.is_empty())
+        && list.cpusets.allowed(index).is_subset(&list.desired.held)
+        && list.tree.awaits_earlier_calls()
 }
 
 /// A reload brings back all that systemd has at once, so it must have the earlier steps before it gets this one.
