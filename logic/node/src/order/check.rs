@@ -15,6 +15,7 @@ use numapod_topology::CpuSet;
 
 use super::list::List;
 use crate::cpusets::{Counting, Cpusets, View};
+use crate::diff::Change;
 use crate::observed::{PodEntry, is_unset};
 
 /// What a safe write does.
@@ -187,15 +188,17 @@ fn is_lifted(list: &List, index: usize) -> bool {
         && (list.quota(index).quota_us.is_none() || cgroup.unit.is_lifting_quota() || is_too_high(list, index))
 }
 
-/// A late call can put the quota of an older size over the kubelet's, which is mended only once the resize is over.
-/// Others cannot wait that long for a cgroup that has CPUs to leave.
+/// A late call can put the quota of an older size over the kubelet's, and that is mended a moment after the resize.
+/// Neither a resize nor a cgroup that has CPUs to leave waits for it.
 fn is_too_high(list: &List, index: usize) -> bool {
     let (quota, unit) = (list.quota(index), &list.tree.cgroup(index).unit);
     let limit = list.desired.of(index).limit.and_then(|limit| limit.quota_us);
+    let is_mended_soon = |it: &Change| it.is_ours && !it.is_overdue && it.setting.file() == File::CpuMax;
     limit.is_some_and(|limit| quota.quota_us > Some(limit))
         && unit.acknowledged(File::CpuMax) == Some(&Setting::CpuMax(quota))
+        && list.diff.of(index..index + 1).iter().any(is_mended_soon)
+        && list.tree.pod_of(index).is_some_and(|entry| !entry.pod.is_resizing())
         && list.cpusets.allowed(index).is_subset(&list.target.allowed(index))
-        && list.diff.of(index..index + 1).iter().any(|it| it.is_ours && it.setting.file() == File::CpuMax)
 }
 
 /// Of the cpusets that may come in a call which lifts its quota, how many would bound it. A killed agent's call may bring
