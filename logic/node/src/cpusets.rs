@@ -199,6 +199,13 @@ impl<'a> Cpusets<'a> {
 
     fn other_values(&self, index: usize, counting: Counting) -> Vec<&CpuSet> {
         let (cgroup, mut values) = (self.tree.cgroup(index), Vec::new());
+        // The record does not tell of a first change that is only planned.
+        if counting == Counting::Reload
+            && self.cpus(index) != &cgroup.state.cpus
+            && !cgroup.records(|it| !it.cpus.is_empty())
+        {
+            return Vec::from_iter(self.tree.can_call(index).then_some(&cgroup.state.cpus));
+        }
         let Some(record) = cgroup.record.as_ref().filter(|_| counting > Counting::FilesOnly) else { return values };
         values.extend(cgroup.cpus_after_call());
         if !record.cpus.is_empty() && self.tree.can_call(index) {
