@@ -31,7 +31,7 @@ pub struct Record {
     /// Whether numapod lifted the quota in `cpu.max`.
     #[serde(skip_serializing_if = "is_default")]
     pub quota: bool,
-    /// The quota that it last lifted or put back. It stands in for the pod's present size when that cannot be learned.
+    /// The quota that it last lifted, put back or found right. It stands in for a size that cannot be learned.
     #[serde(skip_serializing_if = "is_default")]
     pub quota_before_us: Option<u64>,
     /// What numapod added to `cpuset.cpus.exclusive`.

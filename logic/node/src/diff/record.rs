@@ -66,8 +66,13 @@ fn desired_record(inputs: Inputs, index: usize, unmet: &[Unmet], started_unpinne
     // A record that was inferred has no quota to fall back on yet.
     record.quota_before_us =
         record.quota_before_us.or(values.limit.and_then(|it| it.quota_us).filter(|_| record.quota));
+    // Once the kubelet has replaced it, the same quota can come again only from the kubelet.
+    let is_held = values.limit.is_some_and(|limit| state.holds(&Setting::CpuMax(limit)));
+    if record.quota && is_held && cgroup.unit.in_flight.is_none() {
+        record.quota_before_us = state.cpu_max.quota_us.or(record.quota_before_us);
+    }
     // A late call may have put it over that of a size which only the runtime has told of yet.
-    let is_latest = is_settled && values.limit.is_some_and(|limit| state.holds(&Setting::CpuMax(limit)));
+    let is_latest = is_settled && is_held;
     // A release does not wait for a resize, which may be stuck.
     if is_acknowledged && is_quota_back && (is_latest || inputs.settings.mode == Mode::Release) {
         (record.quota, record.quota_before_us) = (false, None);

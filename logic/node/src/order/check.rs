@@ -189,7 +189,7 @@ fn is_lifted(list: &List, index: usize) -> bool {
 }
 
 /// A late call can put the quota of an older size over the kubelet's, and that is mended a moment after the resize.
-/// Neither a resize nor a cgroup that has CPUs to leave waits for it.
+/// No resize waits for it, no start, and no cgroup that has CPUs to leave.
 fn is_too_high(list: &List, index: usize) -> bool {
     let (quota, unit) = (list.quota(index), &list.tree.cgroup(index).unit);
     let limit = list.desired.of(index).limit.and_then(|limit| limit.quota_us);
@@ -199,6 +199,7 @@ fn is_too_high(list: &List, index: usize) -> bool {
         && list.diff.of(index..index + 1).iter().any(is_mended_soon)
         && list.tree.pod_of(index).is_some_and(|entry| !entry.pod.is_resizing())
         && list.cpusets.allowed(index).is_subset(&list.target.allowed(index))
+        && !list.tree.entries.iter().any(|entry| entry.container.is_some_and(|it| it.is_starting()))
 }
 
 /// Of the cpusets that may come in a call which lifts its quota, how many would bound it. A killed agent's call may bring
