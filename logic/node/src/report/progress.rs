@@ -87,10 +87,10 @@ pub(crate) fn progress(
             let is_in_force = |cpus: &CpuSet| index == entry.own() || *cpus == cpusets.effective(index);
             own.is_none_or(|cpus| (cpus & held).is_subset(&cpusets.without_partitions(index)) && is_in_force(cpus))
         };
-        // A call that was made before the container existed can leave it with all of its pod's CPUs.
+        // A call that was made before the container existed can leave it with all of its pod's CPUs, or off its own.
         let may_be_crossed = entry.containers().filter(|(_, it)| it.is_starting()).any(|(index, _)| {
             let gained = &cpusets.reach(index, Counting::CallsInFlight) - &cpusets.reach(index, Counting::FilesOnly);
-            !gained.is_disjoint(held)
+            !gained.is_disjoint(held) || (desired.of(index).is_pinned && !gained.is_empty())
         });
         // The reading that shows it overridden may be older than the writes for a container that is starting.
         let is_being_pinned =
