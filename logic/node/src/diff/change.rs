@@ -64,6 +64,8 @@ pub(crate) struct Change {
     /// numapod may write it, and whether it may now.
     pub is_ours: bool,
     pub is_due: bool,
+    /// No resize is under way, and it only awaits the moment after one, or a fresh read of the pod.
+    pub is_due_soon: bool,
     /// It is part of a placement, or undoes one. Such a value is recorded, and set in systemd too.
     pub is_placement: bool,
     pub is_drift: bool,

@@ -11,7 +11,7 @@ use super::findings::{finding, intruders, of_difference, of_pod, shown};
 use super::limits::compare_limits;
 use super::record::compare_record;
 use super::retry::{carry_over, fail, may_try, note_writes};
-use super::verdict::{APPLY_GRACE, Verdict, difference, verdict};
+use super::verdict::{APPLY_GRACE, Verdict, difference, is_certain_soon, verdict};
 use crate::claims::Placer;
 use crate::clock::Clock;
 use crate::desired::{Desired, Quota};
@@ -127,6 +127,7 @@ fn judge(inputs: Inputs, index: usize, unmet: &[Unmet], own: &CgroupHistory, dif
             setting: unmet.setting.clone(),
             is_ours: unmet.is_ours,
             is_due: unmet.is_ours && matches!(verdict, Verdict::Certain { .. }) && may_try(own, difference, clock),
+            is_due_soon: unmet.is_ours && is_certain_soon(inputs, index, difference, verdict),
             is_placement: (unmet.basis == Basis::Placement && file != File::CpuWeight) || is_lifting,
             is_drift: difference.is_drift,
             is_overdue: unmet.is_ours && clock.passed(difference.since, APPLY_GRACE),

@@ -88,6 +88,15 @@ pub(super) fn verdict(inputs: Inputs, index: usize, unmet: &Unmet, difference: &
     }
 }
 
+/// False again after a while, as the read of the pod may keep failing.
+pub(super) fn is_certain_soon(inputs: Inputs, index: usize, difference: &Difference, verdict: Verdict) -> bool {
+    let is_soon = |pod: &Pod| {
+        !pod.is_resizing() && !inputs.clock.passed(pod.settled_since().max(difference.found_since), RESIZE_GRACE)
+    };
+    matches!(verdict, Verdict::Passing | Verdict::NeedsSpec { .. })
+        && inputs.tree.pod_of(index).is_some_and(|entry| is_soon(entry.pod))
+}
+
 /// `None` once it is certain.
 fn of_size(Inputs { tree, clock, .. }: Inputs, pod: &Pod, difference: &Difference) -> Option<Verdict> {
     // A static pod is never resized.

@@ -15,7 +15,6 @@ use numapod_topology::CpuSet;
 
 use super::list::List;
 use crate::cpusets::{Counting, Cpusets, View};
-use crate::diff::Change;
 use crate::observed::{PodEntry, is_unset};
 
 /// What a safe write does.
@@ -188,16 +187,17 @@ fn is_lifted(list: &List, index: usize) -> bool {
         && (list.quota(index).quota_us.is_none() || cgroup.unit.is_lifting_quota() || is_too_high(list, index))
 }
 
-/// A late call can put the quota of an older size over the kubelet's, and that is mended a moment after the resize.
-/// No resize waits for it, no start, and no cgroup that has CPUs to leave.
+/// A late call or watch can put an older size's quota over the kubelet's, which is mended a moment after the resize.
+/// Only a plain widening waits for that: no start does, and no move off others' CPUs.
 fn is_too_high(list: &List, index: usize) -> bool {
-    let (quota, unit) = (list.quota(index), &list.tree.cgroup(index).unit);
+    let (quota, cgroup) = (list.quota(index), list.tree.cgroup(index));
+    let is_own = cgroup.unit.acknowledged(File::CpuMax) == Some(&Setting::CpuMax(quota))
+        || cgroup.records(|record| record.quota_before_us == quota.quota_us);
     let limit = list.desired.of(index).limit.and_then(|limit| limit.quota_us);
-    let is_mended_soon = |it: &Change| it.is_ours && !it.is_overdue && it.setting.file() == File::CpuMax;
-    limit.is_some_and(|limit| quota.quota_us > Some(limit))
-        && unit.acknowledged(File::CpuMax) == Some(&Setting::CpuMax(quota))
-        && list.diff.of(index..index + 1).iter().any(is_mended_soon)
-        && list.tree.pod_of(index).is_some_and(|entry| !entry.pod.is_resizing())
+    let mut changes = list.diff.of(index..index + 1).iter().filter(|it| it.setting.file() == File::CpuMax);
+    is_own
+        && limit.is_some_and(|limit| quota.quota_us > Some(limit))
+        && changes.any(|it| it.is_due || it.is_due_soon)
         && list.cpusets.allowed(index).is_subset(&list.target.allowed(index))
         && !list.tree.entries.iter().any(|entry| entry.container.is_some_and(|it| it.is_starting()))
 }
