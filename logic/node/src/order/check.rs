@@ -14,7 +14,7 @@ use numapod_cgroupv2::{CpuMax, File, Setting};
 use numapod_topology::CpuSet;
 
 use super::list::List;
-use crate::cpusets::{Counting, Cpusets, View};
+use crate::cpusets::{Counting, Cpusets, View, within};
 use crate::observed::{PodEntry, is_unset};
 
 /// What a safe write does.
@@ -188,17 +188,20 @@ fn is_lifted(list: &List, index: usize) -> bool {
 }
 
 /// A late call or watch can put an older size's quota over the kubelet's, which is mended a moment after the resize.
-/// Only a plain widening waits for that: no start does, and no move off others' CPUs.
+/// Only a plain widening waits for that: no start does, and no pod in which anything has CPUs to leave.
 fn is_too_high(list: &List, index: usize) -> bool {
     let (quota, cgroup) = (list.quota(index), list.tree.cgroup(index));
     let is_own = cgroup.unit.acknowledged(File::CpuMax) == Some(&Setting::CpuMax(quota))
         || cgroup.records(|record| record.quota_before_us == quota.quota_us);
     let limit = list.desired.of(index).limit.and_then(|limit| limit.quota_us);
     let mut changes = list.diff.of(index..index + 1).iter().filter(|it| it.setting.file() == File::CpuMax);
+    let keeps_its_cpus = |other: usize| {
+        within(&list.tree.cgroup(other).state.cpus, list.tree.online()).is_subset(&list.target.allowed(other))
+    };
     is_own
         && limit.is_some_and(|limit| quota.quota_us > Some(limit))
         && changes.any(|it| it.is_due || it.is_due_soon)
-        && list.cpusets.allowed(index).is_subset(&list.target.allowed(index))
+        && list.tree.pod_of(index).is_some_and(|entry| entry.cgroups.clone().all(keeps_its_cpus))
         && !list.tree.entries.iter().any(|entry| entry.container.is_some_and(|it| it.is_starting()))
 }
 
