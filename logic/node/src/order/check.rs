@@ -26,6 +26,8 @@ pub(super) struct Outcome {
     pub pins: Vec<(usize, CpuSet)>,
     /// The quotas that must be back first, by cgroup.
     pub quotas: Vec<(usize, CpuMax)>,
+    /// It is harmless only as long as a partition keeps something on others' CPUs anyway.
+    pub counts_on_partition: bool,
 }
 
 /// A cgroup in one view, before the write.
@@ -127,6 +129,8 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
         outcome.widens |= !gained.is_empty();
     }
     // It does no new harm to keep, if its partition ends, the CPUs that it runs on now.
+    let is_allowed = |cpus: &CpuSet| cpus.is_subset(&target) || may_gain(list, index, &(cpus - &target));
+    outcome.counts_on_partition |= !is_allowed(&(&gained & &before.in_partitions));
     let gained = &gained - &before.in_partitions;
     let is_listed = listed(list, index);
     let pinned = &(&is_listed - &before.listed) | &(&is_listed & &gained);
@@ -136,7 +140,7 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
     if view.counting == Counting::FilesOnly && !(&before.chosen & &target).is_subset(&has) {
         return false;
     }
-    gained.is_subset(&target) || may_gain(list, index, &(&gained - &target))
+    is_allowed(&gained)
 }
 
 /// Whether partitions have all its pod's CPUs, and it is none of them. It then gets each CPU that any partition gives up,

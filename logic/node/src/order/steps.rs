@@ -43,7 +43,9 @@ pub(super) fn step(list: &mut List, change: &Change, pass: Pass) -> bool {
             (setting == Setting::Partition(PartitionType::Member)).then(|| list.cpusets.set(index, setting.clone()));
         let are_clear = outcome.pins.iter().all(|(of, cpus)| is_clear(list, *of, cpus, counting));
         undo.into_iter().for_each(|setting| drop(list.cpusets.set(index, setting)));
-        if pass != Pass::Overdue && !are_clear {
+        // The partition may have ended by the time that a call lands.
+        let is_safe_later = !(needs_call && outcome.counts_on_partition);
+        if pass != Pass::Overdue && !(are_clear && is_safe_later) {
             continue;
         }
         return match pass {
