@@ -16,6 +16,9 @@ pub(super) enum Pass {
     Narrowing,
     Files,
     Calls,
+    /// Those too that only a reload, or the end of a partition, would make unsafe. systemd is not given a cpuset on
+    /// another pod's CPUs, so a step that waits for it to have one waits for good.
+    SafeNow,
     /// A neighbour that cannot be moved holds up a placement for a few seconds, and no longer.
     Overdue,
 }
@@ -37,23 +40,23 @@ pub(super) fn step(list: &mut List, change: &Change, pass: Pass) -> bool {
             _ => {}
         }
         let needs_call = outcome.widens && goes_through_systemd(list, change, &setting);
-        let counting = if needs_call { Counting::Reload } else { Counting::CallsInFlight };
+        let is_stuck = matches!(pass, Pass::SafeNow | Pass::Overdue);
+        let looks_ahead = needs_call && !is_stuck;
+        let counting = if looks_ahead { Counting::Reload } else { Counting::CallsInFlight };
         // A partition that ends leaves its CPUs in the same moment.
         let undo =
             (setting == Setting::Partition(PartitionType::Member)).then(|| list.cpusets.set(index, setting.clone()));
         let are_clear = outcome.pins.iter().all(|(of, cpus)| is_clear(list, *of, cpus, counting));
         undo.into_iter().for_each(|setting| drop(list.cpusets.set(index, setting)));
         // The partition may have ended by the time that a call lands.
-        let is_safe_later = !(needs_call && outcome.counts_on_partition);
+        let is_safe_later = !(looks_ahead && outcome.counts_on_partition);
         if pass != Pass::Overdue && !(are_clear && is_safe_later) {
             continue;
         }
         return match pass {
             Pass::Narrowing if outcome.widens => false,
             _ if !outcome.quotas.is_empty() => pass != Pass::Calls && restore_quotas(list, outcome),
-            Pass::Calls | Pass::Overdue
-                if needs_call && (pass == Pass::Overdue || is_pod_acknowledged(list, index)) =>
-            {
+            _ if needs_call && (is_stuck || (pass == Pass::Calls && is_pod_acknowledged(list, index))) => {
                 !list.is_called(index) && {
                     list.call_with(index, setting);
                     true

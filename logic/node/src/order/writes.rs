@@ -143,8 +143,13 @@ fn break_deadlock(list: &mut List, changes: &[&Change]) {
         held.is_some_and(|held| !held.is_disjoint(list.cpusets.exclusive(index)))
     };
     partitions.sort_by_key(|&index| is_in_use(index));
-    let safe = partitions.iter().find(|&&index| try_write(list, index, &end).is_some());
-    match safe.or(partitions.first().filter(|_| is_overdue)) {
+    if let Some(&index) = partitions.iter().find(|&&index| try_write(list, index, &end).is_some()) {
+        return list.write(index, end);
+    }
+    if !is_overdue || changes.iter().any(|change| step(list, change, Pass::SafeNow)) {
+        return;
+    }
+    match partitions.first() {
         Some(&index) => list.write(index, end),
         None => drop(changes.iter().filter(|change| change.is_overdue).any(|change| step(list, change, Pass::Overdue))),
     }
