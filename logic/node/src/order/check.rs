@@ -128,8 +128,8 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
     if view.counting == Counting::FilesOnly {
         outcome.widens |= !gained.is_empty();
     }
-    // It does no new harm to keep, if its partition ends, the CPUs that it runs on now.
     let is_allowed = |cpus: &CpuSet| cpus.is_subset(&target) || may_gain(list, index, &(cpus - &target));
+    // It does no new harm to keep, if its partition ends, the CPUs that it runs on now.
     outcome.counts_on_partition |= !is_allowed(&(&gained & &before.in_partitions));
     let gained = &gained - &before.in_partitions;
     let is_listed = listed(list, index);
