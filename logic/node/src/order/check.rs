@@ -72,7 +72,7 @@ fn try_from(list: &mut List, before: Vec<Before>, index: usize, setting: &Settin
         outcome.pins.push((index, listed(list, index)));
     }
     let is_safe = bounded.into_iter().all(|(below, count)| bounding_calls(list, below) >= count)
-        && before.iter().all(|before| is_safe(list, before, &mut outcome));
+        && before.iter().all(|before| is_safe(list, index, before, &mut outcome));
     list.cpusets.set(index, undo);
     is_safe.then_some(outcome)
 }
@@ -106,7 +106,7 @@ fn before(list: &List, moved: impl IntoIterator<Item = usize>, setting: &Setting
     before
 }
 
-fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
+fn is_safe(list: &List, written: usize, before: &Before, outcome: &mut Outcome) -> bool {
     let Before { index, view, .. } = *before;
     if !before.is_outside_pod
         && is_outside_pod(list, &list.cpusets, index)
@@ -119,7 +119,7 @@ fn is_safe(list: &List, before: &Before, outcome: &mut Outcome) -> bool {
     let gained = &has - &before.runs_on;
     // With no CPU of its own it also gets those of any partition that ends, which raises no event.
     let is_set_loose = !before.chosen.is_empty() && has.is_disjoint(&list.cpusets.allowed(index));
-    if (is_set_loose || !gained.is_empty()) && is_lifted(list, index) {
+    if (is_set_loose || !gained.is_empty()) && is_lifted(list, written, index) {
         // Until its limit is known, only its cpuset bounds it.
         let Some(limit) = list.desired.of(index).limit else { return false };
         let is_needed = limit.quota_us.is_some() && (is_set_loose || !limit.covers(has.count()));
@@ -185,14 +185,16 @@ fn runs_program(list: &List, index: usize) -> bool {
     list.tree.entries[index].container.is_some_and(|it| it.index.is_some() && it.cgroup.state.populated)
 }
 
-fn is_lifted(list: &List, index: usize) -> bool {
+fn is_lifted(list: &List, written: usize, index: usize) -> bool {
     let cgroup = list.tree.cgroup(index);
     cgroup.records(|record| record.quota)
-        && (list.quota(index).quota_us.is_none() || cgroup.unit.is_lifting_quota() || is_too_high(list, index))
+        && (list.quota(index).quota_us.is_none()
+            || cgroup.unit.is_lifting_quota()
+            || (is_too_high(list, index) && !may_hold_up_start(list, written)))
 }
 
 /// A late call or watch can put an older size's quota over the kubelet's, which is mended a moment after the resize.
-/// Only a plain widening waits for that: no start does, and no pod in which anything has CPUs to leave.
+/// A widening waits for that, unless anything in its pod has CPUs to leave.
 fn is_too_high(list: &List, index: usize) -> bool {
     let (quota, cgroup) = (list.quota(index), list.tree.cgroup(index));
     let is_own = cgroup.unit.acknowledged(File::CpuMax) == Some(&Setting::CpuMax(quota))
@@ -206,7 +208,16 @@ fn is_too_high(list: &List, index: usize) -> bool {
         && limit.is_some_and(|limit| quota.quota_us > Some(limit))
         && changes.any(|it| it.is_due || it.is_due_soon)
         && list.tree.pod_of(index).is_some_and(|entry| entry.cgroups.clone().all(keeps_its_cpus))
-        && !list.tree.entries.iter().any(|entry| entry.container.is_some_and(|it| it.is_starting()))
+}
+
+/// Whether a container that is about to start may need a write to this cgroup. With partitions, it may need any.
+fn may_hold_up_start(list: &List, written: usize) -> bool {
+    let tree = list.tree;
+    let is_starting = |index: usize| tree.entries[index].container.is_some_and(|it| it.is_starting());
+    if list.cpusets.has_partitions() || list.target.has_partitions() {
+        return (0..tree.entries.len()).any(is_starting);
+    }
+    tree.subtree(tree.pod_of(written).map_or(written, PodEntry::own)).any(is_starting)
 }
 
 /// Of the cpusets that may come in a call which lifts its quota, how many would bound it. A killed agent's call may bring

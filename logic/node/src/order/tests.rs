@@ -1,7 +1,8 @@
+use numapod_cgroupv2::{CpuMax, Setting};
 use serde_json::json;
 
 use super::order_awaited;
-use crate::event::Event;
+use crate::event::{Event, Phase, RuntimeContainer, RuntimeResources};
 use crate::fixture::*;
 use crate::observed::Tree;
 use crate::settings::Isolation;
@@ -35,6 +36,30 @@ fn a_quota_is_back_before_its_container_moves_to_the_node_pool() {
     for quota in ["poddb cpu.max = 250000", "poddb/app cpu.max = 150000"] {
         assert!(position(&done, quota) < position(&done, "poddb cpuset.cpus"), "{done:#?}");
     }
+}
+
+#[test]
+fn a_start_in_another_pod_lets_no_cpuset_widen_under_the_quota_of_an_older_size() {
+    let mut node = Fixture::with([single("db", "4"), single("web", "500m")]);
+    node.settle();
+    node.observe(Event::Pod(Box::new(single("db", "1500m"))));
+    for id in [pod("db"), container("db", "app")] {
+        node.set(&id, Setting::CpuMax(CpuMax { quota_us: Some(400_000), ..CpuMax::default() }));
+    }
+    node.files.insert(container("web", "restarted"), node.files[&container("web", "app")].clone());
+    node.set(&container("web", "restarted"), Setting::OomGroup(true));
+    node.observe(Event::Container(RuntimeContainer {
+        pod_uid: "web".into(),
+        id: "restarted".into(),
+        name: "app".into(),
+        phase: Phase::Starting,
+        has_devices: false,
+        cpu_shares: None,
+        resources: RuntimeResources::default(),
+    }));
+    let done = node.write();
+    position(&done, "podweb cpuset.cpus");
+    assert_eq!(node.files[&pod("db")].cpus.len(), 4, "{done:#?}");
 }
 
 #[test]

@@ -146,6 +146,7 @@ fn break_deadlock(list: &mut List, changes: &[&Change]) {
     if let Some(&index) = partitions.iter().find(|&&index| try_write(list, index, &end).is_some()) {
         return list.write(index, end);
     }
+    // Any change may be the one in the way of the overdue one.
     if !is_overdue || changes.iter().any(|change| step(list, change, Pass::SafeNow)) {
         return;
     }
