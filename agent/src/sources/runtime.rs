@@ -69,7 +69,8 @@ impl Plugin for Hooks {
             EventKind::UpdateContainer if container.as_ref().is_some_and(|it| it.cpu_shares.is_some()) => {
                 Phase::Resizing
             }
-            EventKind::UpdateContainer | EventKind::PostUpdateContainer => Phase::Updating,
+            EventKind::UpdateContainer => Phase::Updating,
+            EventKind::PostUpdateContainer => Phase::Updated,
             EventKind::PostStartContainer => Phase::Running,
         };
         let awaits_decision = kind == EventKind::StartContainer && !is_static && self.expects_news();

@@ -112,8 +112,10 @@ pub enum Phase {
     /// Its cgroup is set up, and its program has not run yet.
     Starting,
     Running,
-    /// Running, and the runtime is writing its cgroup again with no new size, or has just written it.
+    /// Running, and the runtime is about to write its cgroup again with no new size.
     Updating,
+    /// Running, and the runtime has just written its cgroup again.
+    Updated,
     /// Running, and the kubelet is changing its resources.
     Resizing,
 }

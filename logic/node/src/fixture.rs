@@ -160,20 +160,22 @@ impl Fixture {
         }
         self.read(&pod(&name));
         for listed in &facts.containers {
-            let resources = RuntimeResources { oom_group: Some(true), ..RuntimeResources::default() };
-            let (pod_uid, id, name) = (name.as_str().into(), listed.name.as_str().into(), listed.name.clone());
-            let seen = RuntimeContainer {
-                pod_uid,
-                id,
-                name,
-                phase: Phase::Running,
-                has_devices: false,
-                cpu_shares: None,
-                resources,
-            };
-            self.observe(Event::Container(seen));
+            self.hook(&name, &listed.name, Phase::Running);
         }
         self.observe(Event::Pod(Box::new(facts)));
+    }
+
+    /// The runtime tells of a container.
+    pub(crate) fn hook(&mut self, pod: &str, name: &str, phase: Phase) {
+        self.observe(Event::Container(RuntimeContainer {
+            pod_uid: pod.into(),
+            id: name.into(),
+            name: name.into(),
+            phase,
+            has_devices: false,
+            cpu_shares: None,
+            resources: RuntimeResources { oom_group: Some(true), ..RuntimeResources::default() },
+        }));
     }
 
     fn read(&mut self, id: &CgroupId) {

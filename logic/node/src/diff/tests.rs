@@ -5,7 +5,7 @@ use numapod_podspec::{MemoryPolicy, PendingReason, PendingResize, PodFacts};
 use numapod_topology::Description;
 
 use crate::effect::{Action, Write};
-use crate::event::{Answer, Event, WriteOutcome};
+use crate::event::{Answer, Event, Phase, WriteOutcome};
 use crate::fixture::*;
 use crate::observed::Observed;
 use crate::snapshot::FindingKind;
@@ -58,6 +58,24 @@ fn a_change_that_numapod_has_written_over_does_not_make_its_own_quota_drift() {
     confirm(&mut node, "db");
     assert_eq!(node.write(), ["poddb cpu.max = max 100000"]);
     assert!(node.history.repairs.is_empty());
+}
+
+#[test]
+fn a_reset_is_no_drift_for_as_long_as_the_runtimes_update_takes() {
+    let repairs_after = |phases: &[Phase], seconds| {
+        let (mut node, id) = (settled(), container("db", "app"));
+        phases.iter().for_each(|&phase| node.hook("db", "app", phase));
+        node.wait(seconds);
+        node.set(&id, Setting::OomGroup(false));
+        node.settle();
+        assert!(node.files[&id].oom_group);
+        node.history.repairs.len()
+    };
+    assert_eq!(repairs_after(&[Phase::Updating], 7), 0);
+    assert_eq!(repairs_after(&[Phase::Updating, Phase::Updated], 1), 0);
+    assert_eq!(repairs_after(&[Phase::Updating, Phase::Updated], 7), 1);
+    // An update that failed never ends.
+    assert_eq!(repairs_after(&[Phase::Updating], 121), 1);
 }
 
 #[test]

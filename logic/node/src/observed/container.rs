@@ -24,6 +24,8 @@ pub(crate) struct Container {
     pub resources: RuntimeResources,
     /// When its `assigned.cpuset` last changed.
     pub assigned_written: Option<Timestamp>,
+    /// When the runtime began an update with no new size, until it says that it is done.
+    pub updating_since: Option<Timestamp>,
 }
 
 /// Its files as the runtime had just written them, before numapod could have changed any.
@@ -46,6 +48,7 @@ impl Container {
             cpu_shares: None,
             resources: RuntimeResources::default(),
             assigned_written: None,
+            updating_since: None,
         }
     }
 

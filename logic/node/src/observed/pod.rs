@@ -19,6 +19,8 @@ use crate::event::{Assignment, Phase, RuntimeContainer};
 
 /// After the last sign of a resize or an update, the kubelet and the runtime may still be writing.
 const SETTLING: SignedDuration = SignedDuration::from_secs(3);
+/// NRI tells of no update that fails. By default the kubelet gives up on one after this time.
+const LONGEST_UPDATE: SignedDuration = SignedDuration::from_secs(120);
 /// A status that names a container which has exited is put right well within this time.
 const STATUS_LAG: SignedDuration = SignedDuration::from_secs(10);
 
@@ -64,9 +66,10 @@ impl Pod {
         let Some(container) = self.containers.iter_mut().find(|container| container.id() == &*seen.id) else { return };
         match seen.phase {
             Phase::Resizing => self.resized = Some(now),
-            Phase::Updating => self.updated = Some(now),
+            Phase::Updating | Phase::Updated => self.updated = Some(now),
             Phase::Starting | Phase::Running => {}
         }
+        container.updating_since = (seen.phase == Phase::Updating).then_some(now);
         container.hear(seen);
         self.join(rules, now);
     }
@@ -208,7 +211,10 @@ impl Pod {
 
     /// Whether the runtime may be writing its containers' cgroups, which has systemd apply their units again.
     pub(crate) fn is_being_updated(&self, clock: &Clock) -> bool {
-        !self.is_size_settled(clock) || self.updated.is_some_and(|updated| !clock.passed(updated, SETTLING))
+        let mut under_way = self.containers.iter().filter_map(|container| container.updating_since);
+        !self.is_size_settled(clock)
+            || self.updated.is_some_and(|updated| !clock.passed(updated, SETTLING))
+            || under_way.any(|since| !clock.passed(since, LONGEST_UPDATE))
     }
 
     pub(crate) fn is_ending(&self) -> bool {

@@ -207,7 +207,7 @@ impl Pod {
             &self.containers[index].as_ref()?.0,
             &self.facts.limits(&self.facts.applied).containers[index],
         );
-        self.seen_by_runtime(index, Phase::Updating).map(Step::Hook)
+        self.seen_by_runtime(index, Phase::Updated).map(Step::Hook)
     }
 
     fn stop(&mut self, host: &mut Host) -> Step {
