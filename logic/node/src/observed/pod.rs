@@ -217,6 +217,10 @@ impl Pod {
             || under_way.any(|since| !clock.passed(since, LONGEST_UPDATE))
     }
 
+    pub(crate) fn has_starting_container(&self) -> bool {
+        self.containers.iter().any(Container::is_starting)
+    }
+
     pub(crate) fn is_ending(&self) -> bool {
         self.deleted || self.facts().is_some_and(|facts| facts.finished || facts.terminating)
     }

@@ -110,6 +110,10 @@ impl<'a> Tree<'a> {
         (index..end).filter(move |&other| other == index || self.ancestors(other).any(|above| above == index))
     }
 
+    pub(crate) fn is_in_starting_pod(&self, index: usize) -> bool {
+        self.pod_of(index).is_some_and(|entry| entry.pod.has_starting_container())
+    }
+
     /// Whether numapod may set properties of its unit.
     ///
     /// Never for a container with any sign of a device, and not knowing is such a sign. systemd would attach a device

@@ -212,12 +212,10 @@ fn is_too_high(list: &List, index: usize) -> bool {
 
 /// Whether a container that is about to start may need a write to this cgroup. With partitions, it may need any.
 fn may_hold_up_start(list: &List, written: usize) -> bool {
-    let tree = list.tree;
-    let is_starting = |index: usize| tree.entries[index].container.is_some_and(|it| it.is_starting());
     if list.cpusets.has_partitions() || list.target.has_partitions() {
-        return (0..tree.entries.len()).any(is_starting);
+        return list.tree.pods.iter().any(|entry| entry.pod.has_starting_container());
     }
-    tree.subtree(tree.pod_of(written).map_or(written, PodEntry::own)).any(is_starting)
+    list.tree.subtree(written).any(|index| list.tree.is_in_starting_pod(index))
 }
 
 /// Of the cpusets that may come in a call which lifts its quota, how many would bound it. A killed agent's call may bring

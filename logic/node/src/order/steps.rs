@@ -134,17 +134,12 @@ fn within_own(list: &List, index: usize, cpus: &CpuSet) -> bool {
     within(cpus, list.tree.online()).is_subset(&list.cpusets.allowed(index))
 }
 
-/// A program that is about to start cannot wait for systemd.
-fn is_starting(list: &List, index: usize) -> bool {
-    list.tree.pod_of(index).is_some_and(|entry| entry.pod.containers.iter().any(|it| it.is_starting()))
-}
-
 fn goes_through_systemd(list: &List, change: &Change, setting: &Setting) -> bool {
     let (Setting::Cpus(cpus), index) = (setting, change.index) else { return false };
     let acknowledged = list.tree.cgroup(index).unit.acknowledged_cpus();
-    // A repair only brings back what was there.
+    // A program that is about to start cannot wait for systemd, and a repair only brings back what was there.
     list.tree.can_call(index)
-        && !is_starting(list, index)
+        && !list.tree.is_in_starting_pod(index)
         && !change.is_drift
         && !must_leave_now(list, index)
         && !acknowledged.is_some_and(|value| holds_cpus(value, cpus, list.tree.online()) && !list.is_called(index))

@@ -2,7 +2,7 @@ use numapod_cgroupv2::{CpuMax, Setting};
 use serde_json::json;
 
 use super::order_awaited;
-use crate::event::{Event, Phase, RuntimeContainer, RuntimeResources};
+use crate::event::{Event, Phase};
 use crate::fixture::*;
 use crate::observed::Tree;
 use crate::settings::Isolation;
@@ -46,17 +46,9 @@ fn a_start_in_another_pod_lets_no_cpuset_widen_under_the_quota_of_an_older_size(
     for id in [pod("db"), container("db", "app")] {
         node.set(&id, Setting::CpuMax(CpuMax { quota_us: Some(400_000), ..CpuMax::default() }));
     }
-    node.files.insert(container("web", "restarted"), node.files[&container("web", "app")].clone());
-    node.set(&container("web", "restarted"), Setting::OomGroup(true));
-    node.observe(Event::Container(RuntimeContainer {
-        pod_uid: "web".into(),
-        id: "restarted".into(),
-        name: "app".into(),
-        phase: Phase::Starting,
-        has_devices: false,
-        cpu_shares: None,
-        resources: RuntimeResources::default(),
-    }));
+    node.files.insert(container("web", "debug"), node.files[&container("web", "app")].clone());
+    node.set(&container("web", "debug"), Setting::OomGroup(true));
+    node.hook("web", "debug", Phase::Starting);
     let done = node.write();
     position(&done, "podweb cpuset.cpus");
     assert_eq!(node.files[&pod("db")].cpus.len(), 4, "{done:#?}");

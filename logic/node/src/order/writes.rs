@@ -12,7 +12,7 @@ use crate::cpusets::{Counting, View};
 use crate::desired::Desired;
 use crate::diff::{Change, Diff};
 use crate::effect::Write;
-use crate::observed::{Container, PodEntry, Tree};
+use crate::observed::Tree;
 
 /// A CPU cannot be given away while a call lists it, so calls wait here, where they can still be changed.
 const MAX_CALLS_IN_FLIGHT: usize = 8;
@@ -129,8 +129,7 @@ fn make_calls(list: &mut List) {
 
 /// No step is safe and no call is on its way, so these changes would wait for good.
 fn break_deadlock(list: &mut List, changes: &[&Change]) {
-    let is_starting = |entry: &PodEntry| entry.pod.containers.iter().any(Container::is_starting);
-    let is_awaited = changes.iter().any(|change| list.tree.pod_of(change.index).is_some_and(is_starting));
+    let is_awaited = changes.iter().any(|change| list.tree.is_in_starting_pod(change.index));
     let is_overdue = changes.iter().any(|change| change.is_overdue);
     // Partitions can be in each other's way. To end one is safe unless an overdue step has set another cgroup loose.
     let end = Setting::Partition(PartitionType::Member);

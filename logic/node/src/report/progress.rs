@@ -93,8 +93,7 @@ pub(crate) fn progress(
             !gained.is_disjoint(held) || (desired.of(index).is_pinned && !gained.is_empty())
         });
         // The reading that shows it overridden may be older than the writes for a container that is starting.
-        let is_being_pinned =
-            unfinished == Progress::UnderWay && entry.pod.containers.iter().any(|it| it.is_starting());
+        let is_being_pinned = unfinished == Progress::UnderWay && entry.pod.has_starting_container();
         if let Some(error) =
             changes.clone().find_map(|change| change.error.clone()).or_else(|| entry.pod.missing_cgroup(clock))
         {
