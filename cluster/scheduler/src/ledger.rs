@@ -43,6 +43,8 @@ struct Pod {
     is_bound: bool,
     /// When a filter brought it, until the watch does.
     unwatched_since: Option<Timestamp>,
+    /// When it was last left some nodes to preempt on.
+    offered_at: Option<Timestamp>,
     is_unschedulable: bool,
     is_wake_due: bool,
     /// When it was last woken, and how often.
@@ -153,6 +155,7 @@ impl Ledger {
             reserved_on: Vec::new(),
             is_bound: false,
             unwatched_since: Some(now),
+            offered_at: None,
             is_unschedulable: false,
             is_wake_due: false,
             wakes: None,
@@ -252,13 +255,35 @@ impl Ledger {
         if !arrival.is_required() {
             return;
         }
+        if self.is_evicting_for(&pod.uid, now) {
+            victims.clear();
+            // Its node may have become useless to it, and then nothing else brings it back soon.
+            return self.wake_again(&pod.uid);
+        }
+        let nomination = |ledger: &Self, node: &str| {
+            ledger.nodes.get(node)?.of(&pod.uid).filter(|own| own.stage == Stage::Nominated).cloned()
+        };
         victims.retain(|node, victims| {
+            // The scheduler names no victim that is gone, but the node may still list it.
+            let earlier = nomination(self, node).into_iter().flat_map(|own| own.victims);
+            *victims = Vec::from_iter(BTreeSet::from_iter(victims.drain(..).chain(earlier)));
             let after = self.nodes.get(node).and_then(|booking| booking.without(pod, victims));
             after.is_some_and(|after| arrival.judge(Some(Ok(&after)), now).is_ok())
         });
         for (node, victims) in victims {
-            self.reserve(pod, node, Stage::Offered { until: now + OFFER_TIME }, Some(victims.clone()), now);
+            let stage = nomination(self, node).map_or(Stage::Offered { until: now + OFFER_TIME }, |own| own.stage);
+            self.reserve(pod, node, stage, Some(victims.clone()), now);
+            self.pod(pod, now).offered_at = Some(now);
         }
+    }
+
+    /// kube-scheduler evicts in the background. It can try the pod again before it has seen its own nomination or the
+    /// last victim's deletion, and would then evict on a second node.
+    fn is_evicting_for(&self, uid: &str, now: Timestamp) -> bool {
+        let holds_room = |node: &String| self.nodes.get(node).is_some_and(|booking| booking.of(uid).is_some());
+        self.pods.get(uid).is_some_and(|pod| {
+            pod.offered_at.is_some_and(|at| now < at + OFFER_TIME) && pod.reserved_on.iter().any(holds_room)
+        })
     }
 
     /// Checks again and reserves, as the pods before this one were not all bound yet when it was filtered.

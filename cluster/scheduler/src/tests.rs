@@ -239,6 +239,49 @@ fn preemption_is_left_only_the_nodes_where_it_makes_room_and_that_room_is_held()
     assert_eq!(cluster.preempt(&manifest("p", 6, json!({})), &[("b", "b1")]), ["b"]);
 }
 
+fn two_full_nodes() -> Cluster {
+    let mut cluster = Cluster::of(&["a", "b"]);
+    for node in ["a", "b"] {
+        [7, 5, 3].iter().for_each(|&cpus| cluster.run(node, &required(&format!("{node}{cpus}"), cpus)));
+    }
+    cluster
+}
+
+#[test]
+fn a_pod_that_has_just_preempted_evicts_on_no_second_node_and_is_woken_to_ask_again() {
+    let (mut cluster, pod) = (two_full_nodes(), required("vip", 5));
+    assert_eq!(cluster.preempt(&pod, &[("a", "a5")]), ["a"]);
+    assert_eq!(cluster.preempt(&pod, &[("b", "b5")]), [""; 0]);
+    cluster.watch(&with(pod.clone(), ["status", "nominatedNodeName"], "a"));
+    cluster.wait(9);
+    assert_eq!(cluster.preempt(&pod, &[("b", "b5")]), [""; 0]);
+    assert_eq!(cluster.woken(), ["vip"]);
+    cluster.wait(1);
+    assert_eq!(cluster.preempt(&pod, &[("b", "b5")]), ["b"]);
+}
+
+#[test]
+fn a_pod_that_has_lost_its_nomination_preempts_again_at_once() {
+    let (mut cluster, pod) = (two_full_nodes(), required("vip", 5));
+    assert_eq!(cluster.preempt(&pod, &[("a", "a5")]), ["a"]);
+    cluster.watch(&with(pod.clone(), ["status", "nominatedNodeName"], "a"));
+    cluster.watch(&pod);
+    assert_eq!(cluster.preempt(&pod, &[("b", "b5")]), ["b"]);
+}
+
+#[test]
+fn preempting_again_on_the_nominated_node_keeps_the_earlier_victims_and_the_room() {
+    let (mut cluster, pod) = (two_full_nodes(), required("vip", 8));
+    let mut victims = BTreeMap::from([("a".to_owned(), vec!["a5".to_owned(), "a3".to_owned()])]);
+    cluster.ledger.preempt(&facts(&pod), &mut victims, cluster.now);
+    cluster.watch(&with(pod.clone(), ["status", "nominatedNodeName"], "a"));
+    cluster.wait(30);
+    // One victim is gone, and the node has yet to say so.
+    assert_eq!(cluster.preempt(&pod, &[("a", "a3")]), ["a"]);
+    cluster.wait(30);
+    assert_eq!(cluster.refusal(&pod, "a"), None);
+}
+
 #[test]
 fn no_pod_is_bound_that_the_agent_would_put_on_the_free_cpus_of_a_preemptor() {
     let (mut cluster, pod) = (Cluster::of(&["a"]), required("vip", 8));
