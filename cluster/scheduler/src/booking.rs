@@ -74,6 +74,12 @@ impl Booking {
         self.reservations.iter().find(|it| it.pod.uid == uid)
     }
 
+    /// Those of a pod's victims that the node knows to be leaving. The eviction of any other may have failed.
+    pub(crate) fn ending_victims(&self, uid: &str) -> Vec<String> {
+        let (Some(Ok(node)), Some(own)) = (self.published(), self.of(uid)) else { return Vec::new() };
+        own.victims.iter().filter(|victim| node.ending.contains(victim)).cloned().collect()
+    }
+
     /// True if a pod might now fit that did not before. So for [`Self::edit`].
     pub(crate) fn publish(&mut self, published: Option<Result<Node, Malformed>>, now: Timestamp) -> bool {
         let before = std::mem::replace(&mut self.published, published).and_then(Result::ok);

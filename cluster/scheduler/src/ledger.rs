@@ -132,8 +132,10 @@ impl Ledger {
             return;
         }
         let nominated = nominated.filter(|_| arrival.is_required());
+        // An earlier nomination says nothing of the nodes that were offered since.
+        let chosen = nominated.as_ref().filter(|node| !self.is_nominated(uid, node));
         self.drop_reservations(uid, now, |name, stage| match stage {
-            Stage::Offered { .. } => nominated.as_ref().is_some_and(|chosen| chosen != name),
+            Stage::Offered { .. } => chosen.is_some_and(|chosen| chosen != name),
             Stage::Nominated => nominated.as_deref() != Some(name),
             Stage::Binding { .. } | Stage::Bound => false,
         });
@@ -260,21 +262,26 @@ impl Ledger {
             // Its node may have become useless to it, and then nothing else brings it back soon.
             return self.wake_again(&pod.uid);
         }
-        let nomination = |ledger: &Self, node: &str| {
-            ledger.nodes.get(node)?.of(&pod.uid).filter(|own| own.stage == Stage::Nominated).cloned()
-        };
         victims.retain(|node, victims| {
+            let Some(booking) = self.nodes.get(node) else { return false };
             // The scheduler names no victim that is gone, but the node may still list it.
-            let earlier = nomination(self, node).into_iter().flat_map(|own| own.victims);
-            *victims = Vec::from_iter(BTreeSet::from_iter(victims.drain(..).chain(earlier)));
-            let after = self.nodes.get(node).and_then(|booking| booking.without(pod, victims));
-            after.is_some_and(|after| arrival.judge(Some(Ok(&after)), now).is_ok())
+            victims.extend(booking.ending_victims(&pod.uid));
+            victims.sort();
+            victims.dedup();
+            booking.without(pod, victims).is_some_and(|after| arrival.judge(Some(Ok(&after)), now).is_ok())
         });
+        // kube-scheduler does not prefer the node on which it has already evicted.
+        let nominated = victims.keys().find(|node| self.is_nominated(&pod.uid, node)).cloned();
+        victims.retain(|node, _| nominated.as_ref().is_none_or(|only| only == node));
+        let stage = if nominated.is_some() { Stage::Nominated } else { Stage::Offered { until: now + OFFER_TIME } };
         for (node, victims) in victims {
-            let stage = nomination(self, node).map_or(Stage::Offered { until: now + OFFER_TIME }, |own| own.stage);
             self.reserve(pod, node, stage, Some(victims.clone()), now);
             self.pod(pod, now).offered_at = Some(now);
         }
+    }
+
+    fn is_nominated(&self, uid: &str, node: &str) -> bool {
+        self.nodes.get(node).and_then(|booking| booking.of(uid)).is_some_and(|it| it.stage == Stage::Nominated)
     }
 
     /// kube-scheduler evicts in the background. It can try the pod again before it has seen its own nomination or the

@@ -261,6 +261,18 @@ fn a_pod_that_has_just_preempted_evicts_on_no_second_node_and_is_woken_to_ask_ag
 }
 
 #[test]
+fn a_preemptor_leaves_its_nominated_node_only_if_it_must_and_a_late_event_keeps_the_new_room() {
+    let (mut cluster, pod) = (two_full_nodes(), with(required("vip", 5), ["status", "nominatedNodeName"], "a"));
+    cluster.watch(&pod);
+    assert_eq!(cluster.preempt(&pod, &[("a", "a5"), ("b", "b5")]), ["a"]);
+    cluster.wait(10);
+    assert_eq!(cluster.preempt(&pod, &[("b", "b5")]), ["b"]);
+    cluster.watch(&pod);
+    cluster.watch(&with(pod.clone(), ["status", "nominatedNodeName"], "b"));
+    assert_eq!((cluster.refusal(&pod, "b"), cluster.reservations()), (None, 1));
+}
+
+#[test]
 fn a_pod_that_has_lost_its_nomination_preempts_again_at_once() {
     let (mut cluster, pod) = (two_full_nodes(), required("vip", 5));
     assert_eq!(cluster.preempt(&pod, &[("a", "a5")]), ["a"]);
@@ -276,7 +288,9 @@ fn preempting_again_on_the_nominated_node_keeps_the_earlier_victims_and_the_room
     cluster.ledger.preempt(&facts(&pod), &mut victims, cluster.now);
     cluster.watch(&with(pod.clone(), ["status", "nominatedNodeName"], "a"));
     cluster.wait(30);
-    // One victim is gone, and the node has yet to say so.
+    assert_eq!(cluster.preempt(&pod, &[("a", "a3")]), [""; 0], "the other eviction may have failed");
+    cluster.ending.push("a5".into());
+    cluster.publish("a");
     assert_eq!(cluster.preempt(&pod, &[("a", "a3")]), ["a"]);
     cluster.wait(30);
     assert_eq!(cluster.refusal(&pod, "a"), None);
